@@ -1,0 +1,39 @@
+"""The only code that knows a CPU from a GPU.
+
+A backend is an array module, ``xp``, and a few primitives. `Cpu` and `Cuda` offer the same ones.
+"""
+
+import re
+from typing import Any, TypeAlias
+
+from gpums.backend.cpu import Cpu
+from gpums.backend.cuda import Cuda
+from gpums.backend.cuda.device import is_device_array, why_unusable
+from gpums.errors import GpumsError
+
+Backend: TypeAlias = Cpu | Cuda
+
+# Host data must cross the bus twice, and CUDA takes about a second to start.
+GPU_WORTHWHILE_BYTES = 1 << 30
+
+
+def check_device(device: str) -> None:
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise GpumsError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+
+
+def select_backend(device: str, array: Any = None, *, heavy: bool = False) -> Backend:
+    """The backend that `device` names.
+
+    "auto" follows an `array` that is on a GPU already. For host data it takes a working GPU only
+    when the caller says that the job is `heavy`.
+    """
+    check_device(device)
+    home = array.device.id if is_device_array(array) else None
+    if device == "cpu":
+        return Cpu()
+    if device == "auto":
+        return Cuda(home) if home is not None or (heavy and not why_unusable()) else Cpu()
+    if reason := why_unusable():
+        raise GpumsError(f"device {device!r} is not usable: {reason}")
+    return Cuda(int(device.partition(":")[2]) if ":" in device else home)

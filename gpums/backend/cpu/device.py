@@ -1,0 +1,51 @@
+"""Memory and scheduling on the CPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from gpums.backend.cuda.device import to_host
+from gpums.backend.threads import Item, Outcome, thread_count, thread_map
+from gpums.backend.types import Array
+
+_COPY_BYTES = 1 << 21  # a converted piece is still in cache when it is used
+_MIN_VIEW_BYTES = 1 << 21  # less does not repay waking a thread
+_MAX_VIEW_BYTES = 1 << 26
+
+
+class Device:
+    name = "cpu"
+    xp: Any = np
+    table_bytes = 1 << 23  # of histograms at a time
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context in which `xp` works on this device."""
+        return nullcontext()
+
+    def asarray(self, array: Array, dtype: Any = None) -> np.ndarray:
+        """The array on this device: contiguous, aligned, and copied only if need be."""
+        return np.require(to_host(array), dtype, "CAE")
+
+    def store(self, values: Array, target: Array) -> None:
+        """Copy from this device into `target`, wherever that lives."""
+        if isinstance(target, np.ndarray):
+            target[...] = values
+        else:
+            target.set(values)
+
+    def holds(self, array: Array) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def piece_bytes(self, array: Array, copied: bool) -> int:
+        """How much of the array one call of a voxel primitive should get."""
+        if copied:
+            return _COPY_BYTES
+        return min(max(-(-array.nbytes // thread_count()), _MIN_VIEW_BYTES), _MAX_VIEW_BYTES)
+
+    def map(
+        self, function: Callable[[Item], Outcome], items: Sequence[Item], source: Array
+    ) -> Iterator[Outcome]:
+        """Run `function` on each of `items`, which are parts of the array `source`."""
+        return thread_map(function, items)

@@ -1,0 +1,5 @@
+from gpums.backend.cpu.device import Device
+
+
+class Levels(Device):
+    pass

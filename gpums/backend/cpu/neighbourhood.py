@@ -1,0 +1,5 @@
+from gpums.backend.cpu.device import Device
+
+
+class Neighbourhood(Device):
+    pass

@@ -1,0 +1,115 @@
+"""Kernel sums over all pairs of weighted points.
+
+Every argument has a leading batch axis; pad a shorter set of points with weight 0.
+"""
+
+import numpy as np
+
+from gpums.backend.cpu.device import Device
+from gpums.backend.types import Array, Shifted
+
+_TILE_PAIRS = 1 << 16  # stays in cache
+
+
+class Pairs(Device):
+    def similarity(self, points: Array, weights: Array, scales: np.ndarray) -> np.ndarray:
+        """Σ_j w_j exp(-scale ‖x_j - x_k‖²) at each point x_k, as (batch, scales, points).
+
+        `points` is (batch, points, dimensions), `weights` (batch, points) and `scales`
+        (batch, scales).
+        """
+        points, weights = self.asarray(points, float), self.asarray(weights, float)
+        totals = np.empty((*scales.shape, points.shape[1]))
+        for x, w, row_scales, row in zip(points, weights, scales, totals, strict=True):
+            if (offsets := _lattice_offsets(x)) is not None:
+                for scale, total in zip(row_scales, row, strict=True):
+                    total[:] = np.correlate(np.exp(-scale * offsets**2), w)[::-1]
+                continue
+            for tile in _tiles(len(x), len(x)):
+                squares = _squared_distances(x[tile], x)
+                for scale, total in zip(row_scales, row, strict=True):
+                    total[tile] = np.exp(-scale * squares) @ w
+        return totals
+
+    def shift(
+        self,
+        points: Array,
+        weights: Array,
+        bandwidths: np.ndarray,
+        seeds: Array | None = None,
+        *,
+        kernel: str = "gaussian",
+        max_iter: int = 1,
+        tolerance: float = 1e-3,
+    ) -> Shifted:
+        """Move each seed to the weighted mean around it, until a step is below `tolerance` × σ.
+
+        `seeds` is (batch, seeds, dimensions), by default the points. `bandwidths` is (batch,).
+        """
+        points, weights = self.asarray(points, float), self.asarray(weights, float)
+        positions = np.array(points if seeds is None else self.asarray(seeds, float))
+        shape = positions.shape[:2]
+        result = Shifted(positions, np.zeros(shape), np.zeros(shape, int), np.zeros(shape, bool))
+        for x, w, sigma, at, density, steps, converged in zip(
+            points, weights, bandwidths, *result, strict=True
+        ):
+            offsets = _lattice_offsets(x) if seeds is None and kernel == "gaussian" else None
+            moving: slice | np.ndarray = slice(None)
+            for step in range(max_iter):
+                if step == 0 and offsets is not None:
+                    pull, mass = _lattice_sums(offsets, w, sigma)
+                else:
+                    pull, mass = _sums(at[moving], x, w, sigma, kernel)
+                move = pull / np.where(mass > 0, mass, 1)[:, None]
+                at[moving] += move
+                density[moving], steps[moving] = mass, step + 1
+                converged[moving] = (move**2).sum(1) <= (tolerance * sigma) ** 2
+                moving = np.flatnonzero(~converged)
+                if not len(moving):
+                    break
+        return result
+
+
+def _lattice_offsets(points: np.ndarray) -> np.ndarray | None:
+    """All differences of evenly spaced 1-D points, whose sums are then a convolution."""
+    count, dimensions = points.shape
+    if dimensions > 1 or count < 2:
+        return None
+    x = points[:, 0]
+    step = (x[-1] - x[0]) / (count - 1)
+    offsets = np.arange(1 - count, count) * step
+    return offsets if abs(x - x[0] - offsets[count - 1 :]).max() <= 1e-11 * abs(step) else None
+
+
+def _lattice_sums(
+    offsets: np.ndarray, weights: np.ndarray, sigma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    near = np.exp(-0.5 * (offsets / sigma) ** 2)
+    pull = np.correlate(near * offsets, weights)[::-1, None]
+    return pull, np.correlate(near, weights)[::-1]
+
+
+def _sums(
+    seeds: np.ndarray, points: np.ndarray, weights: np.ndarray, sigma: float, kernel: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Σ w g (x - seed) and Σ w g for each seed."""
+    centre = seeds[0]
+    moments = np.column_stack([(points - centre) * weights[:, None], weights])
+    sums = np.empty((len(seeds), moments.shape[1]))
+    for tile in _tiles(len(seeds), len(points)):
+        squares = _squared_distances(seeds[tile], points)
+        near = squares <= sigma**2 if kernel == "flat" else np.exp(squares * (-0.5 / sigma**2))
+        sums[tile] = near @ moments
+    return sums[:, :-1] - (seeds - centre) * sums[:, -1:], sums[:, -1]
+
+
+def _squared_distances(seeds: np.ndarray, points: np.ndarray) -> np.ndarray:
+    squares = (seeds[:, :1] - points[:, 0]) ** 2
+    for axis in range(1, points.shape[1]):
+        squares += (seeds[:, axis, None] - points[:, axis]) ** 2
+    return squares
+
+
+def _tiles(seeds: int, points: int) -> list[slice]:
+    size = max(1, _TILE_PAIRS // points)
+    return [slice(start, start + size) for start in range(0, seeds, size)]

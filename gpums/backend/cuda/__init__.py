@@ -1,0 +1,10 @@
+"""Primitives that launch the CUDA kernels through CuPy."""
+
+from gpums.backend.cuda.channels import Channels
+from gpums.backend.cuda.levels import Levels
+from gpums.backend.cuda.neighbourhood import Neighbourhood
+from gpums.backend.cuda.pairs import Pairs
+
+
+class Cuda(Levels, Pairs, Channels, Neighbourhood):
+    """The GPU backend."""

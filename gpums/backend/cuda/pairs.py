@@ -1,0 +1,5 @@
+from gpums.backend.cuda.device import Device
+
+
+class Pairs(Device):
+    pass

@@ -1,0 +1,52 @@
+"""What the primitives of both backends take and return."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # NumPy or CuPy; in public functions also Dask, Zarr or a memory map
+
+# The types that voxel primitives see. Others are converted on the way in.
+VOXEL_DTYPES = tuple(map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]))
+
+
+class Piece(NamedTuple):
+    """Contiguous voxels on a backend, a row for each separate fit."""
+
+    values: Array  # (rows, voxels), or (rows, voxels, channels)
+    mask: Array | None  # (rows, voxels), bool
+    ignore: np.generic | None  # a value of the same dtype to leave out
+    rows: slice  # which of the image's fits the rows belong to
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Equal bins over the values from `first` to `last`, an entry for each row.
+
+    Bins are 2**exponent wide, so that binning is exact and the same on every device. A float's
+    bin is floor(x / width) - floor(first / width); an integer's is (x - first) >> exponent.
+    Column `bins` of the table counts the usable voxels outside the window.
+    """
+
+    first: np.ndarray
+    last: np.ndarray
+    exponent: np.ndarray
+    bins: int
+
+    def __getitem__(self, rows: slice) -> "Windows":
+        return Windows(self.first[rows], self.last[rows], self.exponent[rows], self.bins)
+
+
+class Shifted(NamedTuple):
+    """Where seeds end up, as host arrays."""
+
+    positions: np.ndarray  # (batch, seeds, dimensions)
+    density: np.ndarray  # (batch, seeds): the kernel sum of the last step; at 0 a seed stays put
+    steps: np.ndarray  # (batch, seeds)
+    converged: np.ndarray  # (batch, seeds)
+
+
+def leading_bits(dtype: np.dtype) -> int:
+    """How many of a value's top bits index the histogram that needs no range."""
+    return min(16, 8 * dtype.itemsize)
