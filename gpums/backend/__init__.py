@@ -13,9 +13,6 @@ from gpums.errors import GpumsError
 
 Backend: TypeAlias = Cpu | Cuda
 
-# Host data must cross the bus twice, and CUDA takes about a second to start.
-GPU_WORTHWHILE_BYTES = 1 << 30
-
 
 def check_device(device: str) -> None:
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):

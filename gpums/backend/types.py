@@ -17,7 +17,7 @@ class Piece(NamedTuple):
     values: Array  # (rows, voxels), or (rows, voxels, channels)
     mask: Array | None  # (rows, voxels), bool
     ignore: np.generic | None  # a value of the same dtype to leave out
-    rows: slice  # which of the image's fits the rows belong to
+    rows: np.ndarray  # which of the image's fits each row belongs to
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,15 @@ class Windows:
     exponent: np.ndarray
     bins: int
 
-    def __getitem__(self, rows: slice) -> "Windows":
+    def __getitem__(self, rows: np.ndarray) -> "Windows":
         return Windows(self.first[rows], self.last[rows], self.exponent[rows], self.bins)
+
+
+class Cuts(NamedTuple):
+    """Thresholds in the voxels' own dtype: a label is `base` + the number of `values` below it."""
+
+    values: np.ndarray  # (rows, cuts), ascending, padded with the dtype's largest value
+    base: np.ndarray  # (rows,), of the labels' dtype
 
 
 class Shifted(NamedTuple):

@@ -51,6 +51,12 @@ class Sweep(NamedTuple):
     correlations: tuple[float, ...]  # of the similarity at γ with that at γ + step
     capped: bool = False  # it stopped at MAX_STEPS, not at the threshold
 
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any] | None) -> "Sweep | None":
+        if saved is None:
+            return None
+        return cls(tuple(saved["gammas"]), tuple(saved["correlations"]), saved["capped"])
+
 
 class Bandwidth(NamedTuple):
     sigma: float

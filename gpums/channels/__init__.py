@@ -1,0 +1,1 @@
+"""Several channels: voxels to occupied cells, cells to a fit, a fit to labels."""

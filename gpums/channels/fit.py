@@ -1,0 +1,2 @@
+class ChannelFit:
+    kind = "channels"

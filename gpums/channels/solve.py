@@ -1,0 +1,2 @@
+def fit_channels(sources, options):
+    raise NotImplementedError

@@ -1,0 +1,166 @@
+"""Block-wise work as Dask graphs, on whichever scheduler is active."""
+
+import mmap
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.core import flatten
+
+from gpums.backend.threads import as_worker, cpu_count
+from gpums.backend.types import Array
+
+if TYPE_CHECKING:
+    from gpums.execution.voxels import Voxels
+
+BLOCK_BYTES = 1 << 25
+_SUMMARIES_A_MERGE = 16
+
+
+class _Mapped:
+    """A memory map for Dask, which would otherwise copy it whole and keep its pages resident."""
+
+    def __init__(self, array: np.memmap) -> None:
+        self.array = array
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        self.file: Any = array._mmap  # type: ignore[attr-defined]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        block = np.array(self.array[index], order="K")
+        if self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):  # "c" holds private changes
+            self.file.madvise(mmap.MADV_DONTNEED)
+        return block
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self.array
+        if array.filename is None or array.mode == "c":
+            return np.asarray, (np.asarray(array),)
+        mapped_from = array.offset - array.offset % mmap.ALLOCATIONGRANULARITY
+        offset = mapped_from + array.ctypes.data - np.frombuffer(self.file, "u1").ctypes.data
+        return _reopen, (array.filename, array.shape, array.dtype, offset, array.strides)
+
+
+def _reopen(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any) -> np.ndarray:
+    return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)
+
+
+def as_dask(array: Any, chunks: Any = None) -> da.Array:
+    """Any array as a Dask array, by default in blocks made of whole stored chunks."""
+    if isinstance(array, da.Array):
+        return array if chunks is None else array.rechunk(chunks)
+    if chunks is None:
+        stored = getattr(array, "shards", None) or getattr(array, "chunks", None)
+        chunks = _block_shape(array, stored or (1,) * array.ndim)
+    if getattr(array, "_mmap", None) is not None:
+        array = _Mapped(array)
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return da.from_array(array, chunks, name=False, meta=meta, asarray=False)
+
+
+def _block_shape(array: Any, unit: tuple[int, ...]) -> tuple[int, ...]:
+    """Grow `unit` towards BLOCK_BYTES, along the axes that are closest together on disk first."""
+    shape = list(unit)
+    strides = getattr(array, "strides", range(array.ndim, 0, -1))
+    for axis in np.argsort(np.abs(strides), kind="stable"):
+        room = max(BLOCK_BYTES // (array.dtype.itemsize * int(np.prod(shape))), 1)
+        shape[axis] = max(min(shape[axis] * room, array.shape[axis]), 1)
+    return tuple(shape)
+
+
+def aligned(voxels: "Voxels") -> tuple[da.Array, da.Array | None]:
+    """The image and its mask in the same blocks, each with all its channels."""
+    image = as_dask(voxels.image)
+    chunks = [tuple(size for size in sizes if size) for sizes in image.chunks]
+    if voxels.channel_axis is not None:
+        chunks[voxels.channel_axis] = (image.shape[voxels.channel_axis],)
+    image = image.rechunk(tuple(chunks))
+    if voxels.mask is None:
+        return image, None
+    sizes = zip(image.chunks, voxels.mask.shape, strict=True)
+    return image, as_dask(voxels.mask, tuple(c if size > 1 else (1,) for c, size in sizes))
+
+
+def _map_blocks(voxels: "Voxels", function: Callable[..., Any], **layout: Any) -> da.Array:
+    image, mask = aligned(voxels)
+    starts = [np.cumsum((0, *sizes)) for sizes in image.chunks]
+    task = partial(_at_block, function, starts)
+    return da.map_blocks(task, image, mask, name=f"gpums-{uuid.uuid4().hex}", **layout)
+
+
+def _at_block(
+    function: Callable[..., Any],
+    starts: list[np.ndarray],
+    image: Array,
+    mask: Array | None,
+    block_id: tuple[int, ...] = (),
+) -> Any:
+    with as_worker():
+        return function(
+            image, mask, tuple(int(s[i]) for s, i in zip(starts, block_id, strict=True))
+        )
+
+
+def label_blocks(voxels: "Voxels", label_block: Callable[..., Array], dtype: Any) -> da.Array:
+    image = voxels.image
+    like = getattr(image, "_meta", image)
+    ndim = image.ndim - (voxels.channel_axis is not None)
+    meta = np.empty_like(like, dtype, subok=False, shape=(0,) * ndim)
+    return _map_blocks(voxels, label_block, drop_axis=voxels.channel_axis, dtype=dtype, meta=meta)
+
+
+def reduce_blocks(
+    voxels: "Voxels", summarise_block: Callable[..., Any], add: Callable[[list[Any]], Any]
+) -> Any:
+    meta = np.empty((0,) * voxels.image.ndim, object)
+    summaries = _map_blocks(voxels, partial(_boxed, summarise_block), dtype=object, meta=meta)
+    merge = partial(_merged, add)
+    total = da.reduction(
+        summaries,
+        _unchanged,
+        merge,
+        dtype=object,
+        concatenate=False,
+        split_every=_SUMMARIES_A_MERGE,
+        keepdims=True,
+        meta=meta,
+    )
+    return compute(total)[0].item()
+
+
+def compute(*collections: Any) -> tuple[Any, ...]:
+    """`dask.compute`, with no more local threads than this process has cores."""
+    return dask.compute(*collections, num_workers=dask.config.get("num_workers", cpu_count()))
+
+
+def _boxed(function: Callable[..., Any], image: Array, *arguments: Any) -> np.ndarray:
+    """A summary as the one element of an array, which is what Dask's reductions pass along."""
+    box = np.empty((1,) * image.ndim, object)
+    box.flat[0] = function(image, *arguments)
+    return box
+
+
+def _unchanged(box: np.ndarray, axis: Any, keepdims: bool) -> np.ndarray:
+    return box
+
+
+def _merged(add: Callable[[list[Any]], Any], nested: Any, axis: Any, keepdims: bool) -> Any:
+    found = list(flatten([nested]))
+    return _boxed(lambda _: add([box.item() for box in found]), found[0])
+
+
+def central_block(voxels: "Voxels") -> "Voxels":
+    """The block in the middle of the image, in memory."""
+    box = {}
+    for axis, sizes in enumerate(voxels.image.chunks):
+        if axis != voxels.channel_axis:
+            edges = np.cumsum((0, *sizes))
+            index = np.searchsorted(edges, edges[-1] // 2, "right")
+            box[axis] = slice(int(edges[index - 1]), int(edges[index]))
+    part = voxels.crop(box)
+    image, mask = compute(part.image, part.mask)
+    return replace(part, image=image, mask=mask)

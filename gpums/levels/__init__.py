@@ -1,0 +1,1 @@
+"""One channel: voxels to a histogram, a histogram to a fit, a fit to labels."""
