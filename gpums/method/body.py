@@ -1,0 +1,105 @@
+"""Set aside what has no shape to analyse: outliers, padding, clipping, and images of labels."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+# Between 0.1% of pores, which is a class, and 0.01% of hot pixels, which is not.
+SMALLEST_SHARE = 4e-4
+# Fewer voxels than this are a few hot pixels, however small the image.
+FEWEST_VOXELS = 12
+_MOST_LABELS = 16
+
+
+class Body(NamedTuple):
+    """The part of a histogram whose shape decides the classes."""
+
+    levels: np.ndarray
+    counts: np.ndarray  # with clipped ends cut down to their neighbours
+    clipped: tuple[int, int]  # voxels taken off the dark end and the bright end
+    padding: tuple[float, ...]  # single levels outside the body that are classes
+
+
+def smallest_class(total: float, share: float) -> float:
+    return max(share * total, min(FEWEST_VOXELS, max(total // 8, 1)))
+
+
+def find_body(levels: np.ndarray, counts: np.ndarray, share: float) -> Body:
+    padding: list[float] = []
+    while True:
+        least = smallest_class(counts.sum(), share)
+        start, stop = _inliers(levels, counts, least)
+        inside, held = levels[start:stop], counts[start:stop]
+        if len(inside) < 5 or is_labelled(inside, held, least):
+            return Body(inside, held, (0, 0), tuple(padding))
+        dark, bright = _end(inside, held, least), _end(inside[::-1], held[::-1], least)
+        if "padding" not in (dark, bright) or len(padding) >= 2:
+            break
+        # Start again without it, so that the rest is judged as if it had never been there.
+        if dark == "padding":
+            padding.append(inside[0])
+        if bright == "padding":
+            padding.append(inside[-1])
+        rest = slice(
+            start + 1 if dark == "padding" else 0, stop - 1 if bright == "padding" else None
+        )
+        levels, counts = levels[rest], counts[rest]
+    clipped = (
+        int(held[0] - held[1]) if dark == "clipped" else 0,
+        int(held[-1] - held[-2]) if bright == "clipped" else 0,
+    )
+    if any(clipped):
+        held = held.copy()
+        held[[0, -1]] -= clipped
+    return Body(inside, held, clipped, tuple(padding))
+
+
+def is_labelled(levels: np.ndarray, counts: np.ndarray, least: float) -> bool:
+    """Whether each level is a phase, as in a mask or a phantom, not a step of coarse noise."""
+    if len(levels) > _MOST_LABELS:
+        return False
+    if len(levels) <= 2:
+        return True
+    gaps = np.diff(levels)
+    # Noise fades out over the closest levels, and noisy phases are clusters of them.
+    fades = (counts[[0, -1]] < counts.sum() / 100) & (gaps[[0, -1]] < 1.5 * gaps.min())
+    clustered = len(levels) > 3 and gaps.max() > 10 * np.median(gaps)
+    return bool(counts.min() >= max(least, 2) and not fades.any() and not clustered)
+
+
+def _inliers(levels: np.ndarray, counts: np.ndarray, least: float) -> tuple[int, int]:
+    """The levels that remain without those past a wide gap and too few to be a class."""
+    reach = int(least) + 1  # no level is empty
+    first = int(counts[:reach].cumsum().searchsorted(least))
+    last = len(levels) - 1 - int(counts[: -reach - 1 : -1].cumsum().searchsorted(least))
+    if last <= first:
+        return first, first + 1
+    wide = (levels[last] - levels[first]) * max(1 / 8, 1.5 / (last - first))
+    dark = np.flatnonzero(levels[1 : first + 1] - levels[:first] > wide)
+    bright = np.flatnonzero(levels[last + 1 :] - levels[last:-1] > wide)
+    return dark[-1] + 1 if len(dark) else 0, last + bright[0] + 1 if len(bright) else len(levels)
+
+
+def _end(
+    levels: np.ndarray, counts: np.ndarray, least: float
+) -> Literal["plain", "clipped", "padding"]:
+    """What the first level is. Levels run from that end inwards, up or down."""
+    if counts[0] <= 2 * counts[1] and counts[0] < least:
+        return "plain"
+    span = abs(levels[-1] - levels[0])
+    step = abs(levels[2] - levels[0]) / span
+    # The voxels that the density beside the end would put into the whole range.
+    beside = float(counts[1] + counts[2])
+    ascending = levels[0] < levels[-1]
+    eighth = levels[0] + (levels[-1] - levels[0]) / 8
+    ordered = levels if ascending else levels[::-1]
+    side: Literal["left", "right"] = "left" if ascending else "right"
+    place = int(ordered.searchsorted(eighth, side))
+    inner = max(place if ascending else len(levels) - place, 4)
+    near = float(counts[1 : inner + 1].sum())
+    climbs = beside * (abs(levels[inner] - levels[0]) / span) > 1.5 * near * step
+    if climbs and near + counts[0] > counts.sum() / 50:
+        return "plain"  # the top of a phase that sits at the end of the range
+    if counts[0] >= least and counts[0] * step > beside:
+        return "padding"  # more than a tail as long again as the range could have piled up
+    return "clipped" if counts[0] > 2 * counts[1] else "plain"

@@ -1,0 +1,132 @@
+"""Reach a given number of classes from those that the data show."""
+
+import heapq
+import math
+
+import numpy as np
+
+from gpums.method.body import Body
+
+# A cut at a foot has the shape's support, so it wins with a third of the best cut's variance.
+_FOOT_BONUS = 3.0
+_RELAXATIONS = 64
+
+
+def merged(
+    levels: np.ndarray,
+    counts: np.ndarray,
+    body: Body,
+    centres: np.ndarray,
+    cuts: np.ndarray,
+    n_classes: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Join the neighbours that add least variance (Ward's rule). The other cuts stay."""
+    starts = np.append(0, levels.searchsorted(cuts, "right"))
+    sizes = np.add.reduceat(counts, starts).astype(float)
+    ends = [body.levels[0], body.levels[-1], *body.padding]
+    means = np.add.reduceat(levels.clip(min(ends), max(ends)) * counts, starts) / sizes
+    while len(centres) > n_classes:
+        joint = sizes[:-1] + sizes[1:]
+        low = int((np.sqrt(sizes[:-1] * sizes[1:] / joint) * np.diff(means)).argmin())
+        pair = slice(low, low + 2)
+        centres = np.delete(centres, low + int(sizes[low] >= sizes[low + 1]))
+        means[low], sizes[low] = means[pair] @ sizes[pair] / joint[low], joint[low]
+        means, sizes, cuts = (
+            np.delete(means, low + 1),
+            np.delete(sizes, low + 1),
+            np.delete(cuts, low),
+        )
+    return centres, cuts
+
+
+def split(
+    levels: np.ndarray,
+    counts: np.ndarray,
+    body: Body,
+    centres: np.ndarray,
+    cuts: np.ndarray,
+    feet: np.ndarray,
+    n_classes: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add the cuts that remove most variance. The cuts that are there stay."""
+    sums = _Sums(levels, body)
+    found = levels.searchsorted(cuts, "right")
+    spare = levels.searchsorted(feet, "right").tolist()
+    edges = [0, *found.tolist(), len(levels)]
+    offers: list[tuple[float, int, int, int]] = []
+
+    def offer(start: int, stop: int) -> None:
+        if stop - start > 1:
+            middle = sums.middle(start, stop)
+            options = [(sums.gain(start, middle, stop), middle)]
+            options += [
+                (math.sqrt(_FOOT_BONUS) * sums.gain(start, foot, stop), foot)
+                for foot in spare
+                if start < foot < stop
+            ]
+            gain, place = max(options)
+            heapq.heappush(offers, (-gain, start, place, stop))
+
+    for start, stop in zip(edges, edges[1:], strict=False):
+        offer(start, stop)
+    while len(edges) <= n_classes:
+        _, start, place, stop = heapq.heappop(offers)
+        edges.append(place)
+        offer(start, place)
+        offer(place, stop)
+
+    bounds = np.sort(edges)
+    pinned = np.isin(bounds[1:-1], [*found, *spare])
+    bounds = _relaxed(sums, bounds, pinned)
+    new_cuts = (levels[bounds[1:-1] - 1] + levels[bounds[1:-1]]) / 2
+    new_cuts = np.where(new_cuts < levels[bounds[1:-1]], new_cuts, levels[bounds[1:-1] - 1])
+    new_cuts[bounds[1:-1].searchsorted(found)] = cuts
+    new_centres = sums.means(bounds)
+    new_centres[new_cuts.searchsorted(centres)] = centres
+    return new_centres, new_cuts
+
+
+class _Sums:
+    """Running sums over the levels, in which those outside the body weigh next to nothing."""
+
+    def __init__(self, levels: np.ndarray, body: Body) -> None:
+        first = int(levels.searchsorted(body.levels[0]))
+        weights = np.zeros(len(levels))
+        weights[first : first + len(body.levels)] = body.counts
+        self.levels = levels
+        self.origin = float(body.levels[len(body.levels) // 2])
+        self.sizes, self.moments = np.zeros((2, len(levels) + 1))
+        weights.cumsum(out=self.sizes[1:])
+        (weights * (levels - self.origin)).cumsum(out=self.moments[1:])
+
+    def means(self, bounds: np.ndarray) -> np.ndarray:
+        sizes, moments = self.sizes[bounds], self.moments[bounds]
+        return self.origin + (moments[1:] - moments[:-1]) / np.maximum(sizes[1:] - sizes[:-1], 1)
+
+    def middle(self, start: int, stop: int) -> int:
+        """The first level above the mean, leaving a level on each side."""
+        mean = self.origin + self._mean(start, stop)
+        return min(max(int(self.levels.searchsorted(mean, "right")), start + 1), stop - 1)
+
+    def gain(self, start: int, place: int, stop: int) -> float:
+        """The square root of the squared error that a cut before level `place` removes."""
+        dark, bright = self.sizes[place] - self.sizes[start], self.sizes[stop] - self.sizes[place]
+        step = self._mean(place, stop) - self._mean(start, place)
+        return math.sqrt(dark * bright / max(dark + bright, 1)) * step
+
+    def _mean(self, start: int, stop: int) -> float:
+        size = max(self.sizes[stop] - self.sizes[start], 1)
+        return float((self.moments[stop] - self.moments[start]) / size)
+
+
+def _relaxed(sums: _Sums, bounds: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+    """Move each free cut to midway between its classes' means, as k-means does."""
+    for _ in range(_RELAXATIONS):
+        means = sums.means(bounds)
+        moved = bounds.copy()
+        free = sums.levels.searchsorted((means[:-1] + means[1:]) / 2, "right")
+        moved[1:-1] = np.where(pinned, bounds[1:-1], free)
+        if (moved == bounds).all() or (moved[1:] <= moved[:-1]).any():
+            break
+        bounds = moved
+    return bounds
