@@ -1,0 +1,124 @@
+"""The histogram and labelling primitives, in every form, against plain NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+
+from gpums.backend import select_backend
+from gpums.backend.cpu import levels as cpu_levels
+from gpums.backend.cuda.device import to_host
+from gpums.backend.types import VOXEL_DTYPES, Cuts, Piece, Windows
+from gpums.levels.zoom import exponent_for, window_bins
+from tests.emulation import H100
+
+
+@pytest.fixture(params=["numpy", "numba", "cuda", "large shared memory"])
+def backend(request, monkeypatch):
+    if request.param == "large shared memory":
+        request.getfixturevalue("emulator").profile = H100
+    elif request.param == "cuda":
+        request.getfixturevalue("cuda")
+    else:
+        monkeypatch.setattr(cpu_levels, "repays_numba", lambda _: request.param == "numba")
+        return select_backend("cpu")
+    return select_backend("cuda")
+
+
+def random_rows(dtype, shape, seed=0):
+    """Every bit pattern, among them NaN, beside a narrow peak and a run of one value."""
+    rng = np.random.default_rng(seed)
+    size = math.prod(shape)
+    values = np.frombuffer(rng.bytes(size * dtype.itemsize), dtype).copy()
+    if dtype.kind == "f":  # the GPU flushes denormals
+        values[np.abs(values) < np.finfo(dtype).tiny] = np.inf
+    peak = rng.random(size) < 0.6
+    values[peak] = rng.normal(60, 9, size)[peak].clip(0)
+    values[size // 3 : size // 2] = 7
+    return values.reshape(shape)
+
+
+def piece_of(backend, values, mask, ignore, offset=0):
+    """`offset` elements before the values misalign them."""
+    padded = backend.asarray(np.concatenate([np.zeros(offset, values.dtype), values.ravel()]))
+    mask = None if mask is None else backend.asarray(mask)
+    return Piece(padded[offset:].reshape(values.shape), mask, ignore, np.arange(len(values)))
+
+
+def usable(values, mask, ignore):
+    kept = np.ones(values.shape, bool) if mask is None else mask
+    return kept if ignore is None else kept & (values != ignore)
+
+
+def leading_counts(values, kept):
+    width = 8 * values.itemsize
+    bins = values.view(f"u{values.itemsize}") >> max(width - 16, 0)
+    rows = zip(bins.astype(int), kept, strict=True)
+    return np.array([np.bincount(row[k], minlength=1 << min(width, 16)) for row, k in rows])
+
+
+def situations(dtype):
+    rng = np.random.default_rng(1)
+    for shape, offset, masked in [
+        ((1, 40_003), 1, False),
+        ((3, 2_501), 3, True),
+        ((2, 3), 0, False),
+    ]:
+        mask = rng.random(shape) < 0.7 if masked else None
+        ignore = dtype.type(60) if offset else None
+        yield random_rows(dtype, shape), mask, ignore, offset
+
+
+@pytest.mark.parametrize("dtype", VOXEL_DTYPES[:4] + VOXEL_DTYPES[8:], ids=str)
+def test_histogram_of_leading_bits(backend, dtype):
+    for values, mask, ignore, offset in situations(dtype):
+        table = backend.histogram(piece_of(backend, values, mask, ignore, offset), None)
+        expected = leading_counts(values, usable(values, mask, ignore))
+        np.testing.assert_array_equal(to_host(table), expected)
+
+
+@pytest.mark.parametrize("dtype", VOXEL_DTYPES[4:], ids=str)
+def test_histogram_in_windows(backend, dtype):
+    top = 71.3 if dtype.kind == "f" else np.iinfo(dtype).max
+    bottom = -3.7 if dtype.kind == "f" else np.iinfo(dtype).min
+    ends = [(dtype.type(a), dtype.type(b)) for a, b in [(bottom, top), (5, 66), (50, top)]]
+    for values, mask, ignore, offset in situations(dtype):
+        first, last = np.array(ends[: len(values)]).T
+        exponent = np.array(list(map(exponent_for, first, last)), np.int32)
+        windows = Windows(first.copy(), last.copy(), exponent, window_bins(dtype))
+        table = backend.histogram(piece_of(backend, values, mask, ignore, offset), windows)
+        expected = np.zeros((len(values), windows.bins + 1), int)
+        for row, kept in enumerate(usable(values, mask, ignore)):
+            low, high, power = first[row].item(), last[row].item(), int(exponent[row])
+            for x in values[row][kept].tolist():
+                if not low <= x <= high:
+                    expected[row, -1] += 1
+                elif dtype.kind == "f":
+                    expected[row, math.floor(x / 2.0**power) - math.floor(low / 2.0**power)] += 1
+                else:
+                    expected[row, (x - low) >> power] += 1
+        np.testing.assert_array_equal(to_host(table), expected)
+
+
+def test_counters_that_share_a_word_overflow_into_each_other(backend):
+    # Twelve values in turn, so that none is common enough for a register.
+    values = np.resize(np.arange(65524, 65536, dtype="u2"), (1, 3_000_000))
+    values[0, ::5] = np.random.default_rng(0).integers(65500, 65536, 600_000)
+    table = backend.histogram(piece_of(backend, values, None, None), None)
+    np.testing.assert_array_equal(to_host(table), leading_counts(values, values > 0))
+
+
+@pytest.mark.parametrize("dtype", VOXEL_DTYPES, ids=str)
+def test_labels(backend, dtype):
+    rng = np.random.default_rng(2)
+    kinds = [(0, "u1"), (1, "u1"), (5, "u1"), (20, "u1"), (70, "u1")]
+    kinds += [(300, "u2"), (70_000, "u4")] if dtype in ("i1", "u2", "f8") else []
+    for n_cuts, label_dtype in kinds:
+        for values, mask, ignore, offset in list(situations(dtype))[n_cuts != 1 :]:
+            cuts = np.sort(rng.uniform(30, 90, (len(values), n_cuts)).astype(dtype))
+            base = np.arange(1, len(values) + 1, dtype=label_dtype)
+            out = backend.xp.empty(values.shape, label_dtype)
+            backend.label(piece_of(backend, values, mask, ignore, offset), Cuts(cuts, base), out)
+            expected = base[:, None] + np.array(list(map(np.searchsorted, cuts, values)))
+            expected *= usable(values, mask, ignore) & np.isfinite(values)
+            np.testing.assert_array_equal(to_host(out), expected)
