@@ -10,10 +10,7 @@ from gpums.method.class_count import merged, split
 from gpums.method.classes import Classes
 from gpums.method.distribution import Distribution
 from gpums.method.phases import Window, find_phases, needed_evidence, parting
-
-_PROBES = np.linspace(0, 1, 129)  # between two centres
-_PROBE_REACH = 4  # the density at a probe is counted over this many steps each way
-_CLAMP = 2
+from gpums.method.placement import boundaries, typical_values
 
 
 def find_classes(
@@ -82,17 +79,13 @@ def _natural(
         data = Distribution(body.levels, body.counts)
         phases, window = find_phases(backend, data, bandwidth, least)
         chosen = window.bandwidth._replace(sigma=window.bandwidth.sigma * window.cell)
-        ranks = data.below([data.low, *(phase.high for phase in phases)])
-        ranks[[0, -1]] += -body.clipped[0], body.clipped[1]
-        medians = data.value_at((ranks[:-1] + ranks[1:]) / 2)
-        modes = np.array([phase.mode for phase in phases], float)
-        centres = np.where(np.isnan(modes), medians, modes)
+        centres = typical_values(data, phases, body.clipped)
     centres = np.sort(np.append(centres, body.padding))
     if not isinstance(bandwidth, CCA):
         chosen, centres = Bandwidth(bandwidth), _resolved(centres, bandwidth)
     if labelled or len(centres) == 1:
         return centres, (centres[:-1] + centres[1:]) / 2, chosen, window
-    return centres, _boundaries(data, centres), chosen, window
+    return centres, boundaries(data, centres), chosen, window
 
 
 def _resolved(centres: np.ndarray, sigma: float) -> np.ndarray:
@@ -101,37 +94,11 @@ def _resolved(centres: np.ndarray, sigma: float) -> np.ndarray:
     return np.bincount(groups, centres) / np.bincount(groups)
 
 
-def _boundaries(data: Distribution, centres: np.ndarray) -> np.ndarray:
-    """For each two centres, the point nearest their midpoint that lies on the valley's floor.
-
-    A blurred edge crosses the midpoint where the true edge is, and makes a wide floor that holds
-    it. Sharp phases of unequal spread make a narrow floor, which is where fewest voxels are wrong.
-    """
-    lows, spans = centres[:-1, None], np.diff(centres)[:, None]
-    probes, reach = lows + spans * _PROBES, spans * _PROBES[_PROBE_REACH]
-    density = data.below(probes + reach) - data.below(probes - reach)
-    padding = (centres < data.levels[0]) | (centres > data.levels[-1])
-    rims = np.minimum(
-        np.where(padding[:-1], np.inf, density[:, :16].max(1)),
-        np.where(padding[1:], np.inf, density[:, -16:].max(1)),
-    )
-    lowest = density.min(1)
-    depth = np.maximum(1 - lowest / np.maximum(rims, 1), 1e-9)  # no valley, no constraint
-    floor = (_CLAMP * lowest + 2) / depth
-    distance = np.where(density <= floor[:, None], np.abs(_PROBES - 0.5), np.inf)
-    rows = np.arange(len(probes))
-    nearest = np.where(distance == distance.min(1, keepdims=True), density, np.inf).argmin(1)
-    # Go on towards the midpoint as far as the floor does, so that the probes leave no steps.
-    inner = nearest + np.sign(len(_PROBES) // 2 - nearest)
-    rise = density[rows, inner] - density[rows, nearest]
-    fraction = (floor - density[rows, nearest]) / np.where(rise > 0, rise, np.inf)
-    return probes[rows, nearest] + fraction * (probes[rows, inner] - probes[rows, nearest])
-
-
 def _feet(backend: Backend, window: Window) -> np.ndarray:
-    """The grey values where trajectories part at half the bandwidth: the next best cuts."""
+    """The grey values where trajectories part at half the bandwidth, clearest first."""
     slope, _, weight = parting(backend, window, max(window.bandwidth.sigma / 2, 1))
     apart = (slope - 1) * weight
     needed = needed_evidence(smallest_class(window.counts.sum(), SMALLEST_SHARE))
     tops = (apart[1:-1] > np.maximum(apart[:-2], needed)) & (apart[1:-1] >= apart[2:])
-    return window.value(np.flatnonzero(tops) + 1)
+    cells = np.flatnonzero(tops) + 1
+    return window.value(cells[np.argsort(-apart[cells], kind="stable")])

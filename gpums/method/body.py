@@ -1,6 +1,7 @@
 """Set aside what has no shape to analyse: outliers, padding, clipping, and images of labels."""
 
-from typing import Literal, NamedTuple
+from bisect import bisect_left
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,15 +27,28 @@ def smallest_class(total: float, share: float) -> float:
 
 def find_body(levels: np.ndarray, counts: np.ndarray, share: float) -> Body:
     padding: list[float] = []
-    while True:
+    while len(levels) > 2:
         least = smallest_class(counts.sum(), share)
         start, stop = _inliers(levels, counts, least)
         inside, held = levels[start:stop], counts[start:stop]
-        if len(inside) < 5 or is_labelled(inside, held, least):
-            return Body(inside, held, (0, 0), tuple(padding))
-        dark, bright = _end(inside, held, least), _end(inside[::-1], held[::-1], least)
+        if len(inside) == 1 and counts.sum() - held[0] >= FEWEST_VOXELS:
+            # However little lies in the padding, it is the image.
+            dark, bright = (
+                "padding" if at_end else "plain" for at_end in (start == 0, stop == len(levels))
+            )
+        elif len(inside) < 5 or is_labelled(inside, held, least):
+            dark = bright = "plain"
+        else:
+            dark, bright = _end(inside, held, least), _end(inside[::-1], held[::-1], least)
         if "padding" not in (dark, bright) or len(padding) >= 2:
-            break
+            clipped = (
+                int(held[0] - held[1]) if dark == "clipped" else 0,
+                int(held[-1] - held[-2]) if bright == "clipped" else 0,
+            )
+            if any(clipped):
+                held = held.copy()
+                held[[0, -1]] -= clipped
+            return Body(inside, held, clipped, tuple(padding))
         # Start again without it, so that the rest is judged as if it had never been there.
         if dark == "padding":
             padding.append(inside[0])
@@ -44,14 +58,7 @@ def find_body(levels: np.ndarray, counts: np.ndarray, share: float) -> Body:
             start + 1 if dark == "padding" else 0, stop - 1 if bright == "padding" else None
         )
         levels, counts = levels[rest], counts[rest]
-    clipped = (
-        int(held[0] - held[1]) if dark == "clipped" else 0,
-        int(held[-1] - held[-2]) if bright == "clipped" else 0,
-    )
-    if any(clipped):
-        held = held.copy()
-        held[[0, -1]] -= clipped
-    return Body(inside, held, clipped, tuple(padding))
+    return Body(levels, counts, (0, 0), tuple(padding))
 
 
 def is_labelled(levels: np.ndarray, counts: np.ndarray, least: float) -> bool:
@@ -80,26 +87,21 @@ def _inliers(levels: np.ndarray, counts: np.ndarray, least: float) -> tuple[int,
     return dark[-1] + 1 if len(dark) else 0, last + bright[0] + 1 if len(bright) else len(levels)
 
 
-def _end(
-    levels: np.ndarray, counts: np.ndarray, least: float
-) -> Literal["plain", "clipped", "padding"]:
-    """What the first level is. Levels run from that end inwards, up or down."""
+def _end(levels: np.ndarray, counts: np.ndarray, least: float) -> str:
+    """Whether the first level is plain, clipped or padding. Levels run inwards, up or down."""
     if counts[0] <= 2 * counts[1] and counts[0] < least:
         return "plain"
-    span = abs(levels[-1] - levels[0])
-    step = abs(levels[2] - levels[0]) / span
-    # The voxels that the density beside the end would put into the whole range.
-    beside = float(counts[1] + counts[2])
-    ascending = levels[0] < levels[-1]
-    eighth = levels[0] + (levels[-1] - levels[0]) / 8
-    ordered = levels if ascending else levels[::-1]
-    side: Literal["left", "right"] = "left" if ascending else "right"
-    place = int(ordered.searchsorted(eighth, side))
-    inner = max(place if ascending else len(levels) - place, 4)
+    span = float(levels[-1] - levels[0])
+
+    def depth(level: float) -> float:
+        return float(level - levels[0]) / span
+
+    # Densities are voxels over the whole range: beside the end, and in the nearest eighth.
+    beside = float(counts[1] + counts[2]) / max(depth(levels[2]), 1e-100)
+    inner = max(bisect_left(levels, 1 / 8, key=depth), 4)
     near = float(counts[1 : inner + 1].sum())
-    climbs = beside * (abs(levels[inner] - levels[0]) / span) > 1.5 * near * step
-    if climbs and near + counts[0] > counts.sum() / 50:
+    if beside * depth(levels[inner]) > 1.5 * near and near + counts[0] > counts.sum() / 50:
         return "plain"  # the top of a phase that sits at the end of the range
-    if counts[0] >= least and counts[0] * step > beside:
+    if counts[0] >= least and counts[0] > beside:
         return "padding"  # more than a tail as long again as the range could have piled up
     return "clipped" if counts[0] > 2 * counts[1] else "plain"

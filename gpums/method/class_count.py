@@ -20,14 +20,14 @@ def merged(
     cuts: np.ndarray,
     n_classes: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Join the neighbours that add least variance (Ward's rule). The other cuts stay."""
+    """Join the neighbours whose voxels move least on the way to their joint mean."""
     starts = np.append(0, levels.searchsorted(cuts, "right"))
     sizes = np.add.reduceat(counts, starts).astype(float)
     ends = [body.levels[0], body.levels[-1], *body.padding]
     means = np.add.reduceat(levels.clip(min(ends), max(ends)) * counts, starts) / sizes
     while len(centres) > n_classes:
         joint = sizes[:-1] + sizes[1:]
-        low = int((np.sqrt(sizes[:-1] * sizes[1:] / joint) * np.diff(means)).argmin())
+        low = int((sizes[:-1] * sizes[1:] / joint * np.diff(means)).argmin())
         pair = slice(low, low + 2)
         centres = np.delete(centres, low + int(sizes[low] >= sizes[low + 1]))
         means[low], sizes[low] = means[pair] @ sizes[pair] / joint[low], joint[low]
@@ -59,11 +59,13 @@ def split(
         if stop - start > 1:
             middle = sums.middle(start, stop)
             options = [(sums.gain(start, middle, stop), middle)]
-            options += [
-                (math.sqrt(_FOOT_BONUS) * sums.gain(start, foot, stop), foot)
-                for foot in spare
-                if start < foot < stop
-            ]
+            # Of the feet that are not the class's own edge, the clearest.
+            for foot in spare:
+                if start < foot < stop:
+                    gain = math.sqrt(_FOOT_BONUS) * sums.gain(start, foot, stop)
+                    if gain > options[0][0]:
+                        options.append((gain, foot))
+                        break
             gain, place = max(options)
             heapq.heappush(offers, (-gain, start, place, stop))
 

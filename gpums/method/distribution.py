@@ -44,7 +44,7 @@ class Distribution:
         sides = np.interp(np.add.outer([-nudge, nudge], ranks), self._heights, self._knots)
         return (sides[0] + sides[1]) / 2
 
-    def spacing(self, low: float, high: float) -> float:
-        """The mean distance between the levels that cover the range from `low` to `high`."""
-        first, stop = self.levels.searchsorted([low, high]).tolist()
-        return (high - low) / max(stop - first, 1)
+    def spacing_at(self, ranks: np.ndarray) -> np.ndarray:
+        """The distance between the levels around each of `ranks`, real gaps aside."""
+        after = self._heights.searchsorted(ranks).clip(1, len(self._knots) - 1)
+        return self._knots[after] - self._knots[after - 1]

@@ -28,13 +28,9 @@ _DEEP = 8.0  # peak over valley, for Gaussian phases about 5 deviations apart
 _SHALLOW = 1.3  # and about 3 apart
 _SLACK = 0.04  # on a flank, m′ this close to 1 is already not one Gaussian phase
 _SHARP = 1.2  # the slope at the foot of a shoulder that is a third or later class
-_FLOOR = 1.0
-_REL = 1.0
-_CORE = 1.0
-_FOOT = 0.5
-_ROOT = 0.7
-_CUT = 0.25
-_WF = 0.5
+_SPACINGS = 1.5  # a narrower kernel sees the levels themselves
+_SPACING_RANKS = np.linspace(0.1, 0.9, 9)
+_MODE_MARGIN = 1.5  # in √voxels: over three standard errors
 
 
 class Phase(NamedTuple):
@@ -64,27 +60,23 @@ def find_phases(
     """The phases from dark to bright, and the window on the whole range."""
     phases: list[Phase] = []
     parts = [(data.low, data.high)]
-    windows = _look(backend, data, parts, parts, bandwidth)
+    windows = _look(backend, data, np.array(parts), bandwidth)
     whole = windows[0]
+    # A peak holds half of the smallest class, and in a tiny image no mere handful.
+    margin = max(least / 2, min(FEWEST_VOXELS / 2, data.total / 4))
     while True:
         smaller: list[tuple[float, float]] = []
         for (low, high), window in zip(parts, windows, strict=True):
-            cuts = _deep_valleys(window, least)
-            if cuts:
+            if cuts := _deep_valleys(window, margin):
                 smaller += pairwise([low, *cuts, high])
                 continue
-            # A slight feature must show at the scale of the whole image, or it is texture.
-            sigma = max(
-                window.bandwidth.sigma, _WF * whole.bandwidth.sigma * whole.cell / window.cell
-            )
-            outer = (low == data.low, high == data.high)
-            cuts, modes = _slight_cuts(backend, window, sigma, outer, least)
+            cuts, modes = _slight_cuts(backend, window, (low == data.low, high == data.high), least)
             edges = pairwise([low, *cuts, high])
             phases += [Phase(*pair, mode) for pair, mode in zip(edges, modes, strict=True)]
         if not smaller:
-            return sorted(phases), whole
+            return sorted(phases, key=lambda phase: phase.low), whole
         parts = smaller
-        windows = _look(backend, data, parts, _occupied(data, parts, least), bandwidth)
+        windows = _look(backend, data, _occupied(data, np.array(parts), least), bandwidth)
 
 
 def parting(backend: Backend, window: Window, sigma: float) -> tuple[np.ndarray, ...]:
@@ -108,26 +100,19 @@ def _steady(sums: np.ndarray) -> np.ndarray:
     return sums.astype(np.float32).astype(float)
 
 
-def _occupied(
-    data: Distribution, parts: list[tuple[float, float]], least: float
-) -> list[tuple[float, float]]:
-    """Each part's range, less empty stretches and strays."""
-    ranges = np.array(parts)
-    ranks = data.below(ranges)
+def _occupied(data: Distribution, parts: np.ndarray, least: float) -> np.ndarray:
+    """The range of each row of `parts`, less empty stretches and strays."""
+    ranks = data.below(parts)
     strays = np.minimum(least / 2, (ranks[:, 1:] - ranks[:, :1]) / 8)
     core = data.value_at(ranks + strays * [1, -1])
-    wider = core + (core[:, 1:] - core[:, :1]) * [-0.25, 0.25]
-    return [(low, high) for low, high in wider.clip(ranges[:, :1], ranges[:, 1:]).tolist()]
+    margin = np.maximum((core[:, 1:] - core[:, :1]) / 4, CELLS * np.spacing(np.abs(core)))
+    return (core + margin * [-1, 1]).clip(parts[:, :1], parts[:, 1:])
 
 
 def _look(
-    backend: Backend,
-    data: Distribution,
-    parts: list[tuple[float, float]],
-    ranges: list[tuple[float, float]],
-    bandwidth: CCA | float,
+    backend: Backend, data: Distribution, ranges: np.ndarray, bandwidth: CCA | float
 ) -> list[Window]:
-    starts, stops = np.array(ranges).T
+    starts, stops = ranges.T
     cells = (stops - starts) / CELLS
     ranks = data.below(starts[:, None] + cells[:, None] * np.arange(CELLS + 1))
     counts = np.maximum(ranks[:, 1:] - ranks[:, :-1], 0)
@@ -137,10 +122,8 @@ def _look(
     else:
         chosen = [Bandwidth(min(bandwidth / cell, CELLS**2)) for cell in cells.tolist()]
         scales = _SCALES[:1]
-    quartiles = data.value_at(ranks[:, :1] + (ranks[:, -1:] - ranks[:, :1]) * [0.25, 0.75])
-    spacings = np.array([data.spacing(*pair) for pair in quartiles.tolist()])
-    # Below the spacing of the levels, a kernel sees the levels themselves.
-    floors = np.maximum(_FLOOR * spacings / cells, 1)
+    spacings = data.spacing_at(ranks[:, :1] + (ranks[:, -1:] - ranks[:, :1]) * _SPACING_RANKS)
+    floors = np.maximum(_SPACINGS * np.sort(spacings)[:, len(_SPACING_RANKS) // 2] / cells, 1)
     sigmas = np.maximum(np.outer([each.sigma for each in chosen], scales), floors[:, None])
     densities = _steady(backend.similarity(points, counts, 0.5 / sigmas**2))
     return [
@@ -179,16 +162,16 @@ def _lowest(heights: np.ndarray, first: int, last: int) -> float:
     return first + (bottom[0] + bottom[-1]) / 2
 
 
-def _deep_valleys(window: Window, least: float) -> list[float]:
-    peaks, density = _clearest(window.densities, _DEEP, least / 2)
+def _deep_valleys(window: Window, margin: float) -> list[float]:
+    peaks, density = _clearest(window.densities, _DEEP, margin)
     return [float(window.value(_lowest(density, *pair))) for pair in pairwise(peaks)]
 
 
 def _slight_cuts(
-    backend: Backend, window: Window, sigma: float, outer: tuple[bool, bool], least: float
+    backend: Backend, window: Window, outer: tuple[bool, bool], least: float
 ) -> tuple[list[float], list[float | None]]:
     """Cuts at shallow valleys and at the feet of shoulders, and each piece's mode."""
-    needed = needed_evidence(least)
+    needed, sigma = needed_evidence(least), window.bandwidth.sigma
     roots = np.sqrt(window.densities[:_SHALLOW_SCALES])
     peaks, heights = _clearest(roots, math.sqrt(_SHALLOW), needed)
     peaks = peaks or [int(roots[0].argmax())]
@@ -196,14 +179,14 @@ def _slight_cuts(
     apart = (slope - neutral) * weight
     together = (1 - _SLACK - slope) * weight
 
-    centres = sorted(peaks + _cores(together, peaks, sigma, _CORE * needed))
+    centres = sorted(peaks + _cores(together, peaks, sigma, needed))
     cuts: list[float] = []
     kept = centres[:1]
     for centre in centres[1:]:
         last = kept[-1]
         if last in peaks and centre in peaks:
             cuts.append(_lowest(heights, last, centre))
-        elif apart[last : centre + 1].max() > _CUT * needed:
+        elif apart[last : centre + 1].max() > needed:
             cuts.append(_lowest(-apart, last, centre))
         else:
             if centre in peaks or (last not in peaks and together[centre] > together[last]):
@@ -218,16 +201,18 @@ def _slight_cuts(
     apart, sharp = np.where(roomy, apart, 0), np.where(roomy, sharp, 0)
     flanks = [(0, kept[0]), (kept[-1], CELLS - 1)]
     for (first, last), is_outer in zip(flanks, outer, strict=True):
-        if is_outer and sharp[first : last + 1].max() > _FOOT * needed:
+        if is_outer and sharp[first : last + 1].max() > needed / 2:
             cuts.append(_lowest(-apart, first, last))
     if all(outer) and not cuts:
         # Heavy-tailed noise bends both flanks alike; dim objects bend one.
-        dark, bright = (max(apart[first : last + 1].max(), 0) for first, last in flanks)
-        if abs(bright - dark) > max(_ROOT * needed, 3):
+        bent = np.where(roomy, (slope - 1) * weight, 0)
+        dark, bright = (max(bent[first : last + 1].max(), 0) for first, last in flanks)
+        if abs(bright - dark) > max(needed / 4, 2.5):
             cuts.append(_lowest(-apart, *flanks[int(bright > dark)]))
     cuts.sort()
     density = window.densities[min(1, len(window.densities) - 1)]
-    modes = [_mode(density, upto, *pair) for pair in pairwise([0, *cuts, CELLS - 1])]
+    tops = _peaks(np.sqrt(density), 1, _MODE_MARGIN) or peaks
+    modes = [_mode(density, tops, upto, *pair) for pair in pairwise([0, *cuts, CELLS - 1])]
     values = [None if mode is None else float(window.value(mode)) for mode in modes]
     return window.value(np.array(cuts)).tolist(), values
 
@@ -245,17 +230,17 @@ def _cores(together: np.ndarray, peaks: list[int], sigma: float, needed: float) 
     return cores
 
 
-def _mode(density: np.ndarray, upto: np.ndarray, low: float, high: float) -> float | None:
-    """The highest peak between two cells, unless it is a ripple in a tail."""
-    first, last = max(math.ceil(low), 1), min(math.floor(high), CELLS - 2)
-    left, here, right = (density[first + shift : last + 1 + shift] for shift in (-1, 0, 1))
-    heights = np.where((here >= left) & (here >= right), here, 0)
+def _mode(
+    density: np.ndarray, peaks: list[int], upto: np.ndarray, low: float, high: float
+) -> float | None:
+    """The highest of the peaks between two cells, unless it is a ripple in a tail."""
+    height = max((density[peak] for peak in peaks if low <= peak <= high), default=0)
     ends = np.interp([low, high], _LATTICE, upto)
-    typical = np.interp((ends[0] + ends[1]) / 2, upto, density)
-    if not len(heights) or heights.max() <= _REL * typical * (1 - 1e-6):
+    if height <= np.interp((ends[0] + ends[1]) / 2, upto, density) / 2:
         return None
-    places = []
-    for top in np.flatnonzero(heights == heights.max()).tolist():
-        bend = 2 * here[top] - left[top] - right[top]
-        places.append(first + top + ((right[top] - left[top]) / (2 * bend) if bend else 0))
-    return sum(places) / len(places)
+    first = math.ceil(low)
+    tops = first + np.flatnonzero(density[first : math.floor(high) + 1] == height)
+    if len(tops) > 1 or tops[0] in (0, CELLS - 1):
+        return (tops[0] + tops[-1]) / 2
+    left, here, right = density[tops[0] - 1 : tops[0] + 2].tolist()
+    return tops[0] + (right - left) / (2 * max(2 * here - left - right, abs(right - left), 1e-9))
