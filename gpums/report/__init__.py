@@ -1,0 +1,1 @@
+"""Pictures of a result: a Matplotlib figure, and a page of HTML."""
