@@ -1,5 +1,6 @@
 """The emulation must compute what a GPU computes, and refuse what a GPU would get wrong."""
 
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+import gpums
 from gpums.backend import select_backend
+from gpums.backend.cuda.kernel import Kernel
 from tests.emulation import H100, KernelFault, catalogue
 
 SOURCE = """
@@ -142,6 +145,55 @@ def test_fresh_memory_is_poisoned(cupy, how):
     data = cupy.zeros(1, "f4")
     kernel(cupy, "misbehave")((1,), (1,), (data, np.int32(how), np.int32(2)), shared_mem=16)
     assert np.isnan([data.item(), *cupy.empty(3).get(), *cupy.empty_like(data).get()]).all()
+
+
+def mutate(monkeypatch, file, pattern, replacement, occurrence=0):
+    """Change one match of `pattern` in what is compiled for a real kernel file."""
+    original = Kernel.source.fget
+
+    def source(kernel):
+        text = original(kernel)
+        if kernel.file != file:
+            return text
+        match = list(re.finditer(pattern, text))[occurrence]
+        return text[: match.start()] + match.expand(replacement) + text[match.end() :]
+
+    monkeypatch.setattr(Kernel, "source", property(source))
+
+
+def segment_on_gpu(cupy, dtype):
+    image = np.random.default_rng(0).choice([20, 21, 200, 203], 5001).astype(dtype)
+    labels = gpums.segment(cupy.asarray(image), boundaries="valleys").labels
+    np.testing.assert_array_equal(labels.get(), 1 + (image > 100))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_real_kernels_pass_unchanged(cupy, dtype):
+    segment_on_gpu(cupy, dtype)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("file", "dtype", "barrier"),
+    [
+        ("byte_histogram.cu", "u1", 0),
+        ("byte_histogram.cu", "u1", -1),
+        ("histogram.cu", "u2", 0),
+        ("histogram.cu", "u2", -1),
+        ("label.cu", "u1", 0),
+    ],
+)
+def test_a_removed_barrier_fails(cupy, emulator, monkeypatch, file, dtype, barrier, reverse):
+    emulator.reverse = reverse
+    mutate(monkeypatch, file, r"__syncthreads\(\);", "", barrier)
+    with pytest.raises(KernelFault, match="race in shared memory"):
+        segment_on_gpu(cupy, dtype)
+
+
+def test_a_write_one_past_the_labels_fails(cupy, monkeypatch):
+    mutate(monkeypatch, "label.cu", r"labels \+ index", r"\g<0> + 1")
+    with pytest.raises(KernelFault, match=r"out-of-bounds write .*label\.cu:\d+"):
+        segment_on_gpu(cupy, "u2")
 
 
 def test_arguments_are_checked_against_the_signature(cupy):

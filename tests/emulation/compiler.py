@@ -61,10 +61,9 @@ def build_runtime():
     return _build((HERE / "runtime.cpp").read_text(), ("-O2",), ("-ldl",))
 
 
-def build_kernel(code, expression, architecture):
+def build_kernel(code, expression):
     """The path of a library that holds `expression`, an instantiation of a kernel in `code`."""
     parts = [
-        f"#define __CUDA_ARCH__ {architecture}0" if "__CUDA_ARCH__" in code else "",
         '#line 1 "cuda.h"',
         (HERE / "cuda.h").read_text(),
         '#line 1 "kernel.cu"',

@@ -1,4 +1,5 @@
 // What NVRTC predefines, for g++. runtime.cpp holds the scheduler and the checks.
+// __CUDA_ARCH__ stays undefined, so that it can guard inline PTX.
 
 #define __global__ inline
 #define __device__

@@ -53,8 +53,8 @@ class _Request(ctypes.Structure):  # Launch in runtime.cpp
 class _Library:
     """One compiled instantiation."""
 
-    def __init__(self, code, expression, architecture):
-        self.path = compiler.build_kernel(code, expression, architecture)
+    def __init__(self, code, expression):
+        self.path = compiler.build_kernel(code, expression)
         self.runtime = ctypes.CDLL(compiler.build_runtime())
         library = ctypes.CDLL(self.path)
         self.entry = ctypes.cast(library.emulated_entry, ctypes.c_void_p)
@@ -109,7 +109,7 @@ def _dimensions(sizes, limits):
 class RawKernel:
     def __init__(self, code, name):
         self.name = name
-        self._library = _load(code, name, machine.profile.architecture)
+        self._library = _load(code, name)
         self.shared_size_bytes = self._library.static_bytes
         if self.shared_size_bytes > DEFAULT_SHARED_BYTES:
             raise compiler.CompileException(f"{name} uses too much static shared memory")
