@@ -88,8 +88,11 @@ class Image:
         """One voxel's extent over `measured_axes`, and its unit of length; None if unsound."""
         if self.unsound:
             return None
-        size = float(np.prod([self.spacing[axis] for axis in self.measured_axes]))
-        return size, self.units.get("X")
+        if self.affine is not None and "Z" in self.measured_axes:
+            size = abs(np.linalg.det(self.affine))  # a sheared voxel holds less than its sides say
+        else:
+            size = np.prod([self.spacing[axis] for axis in self.measured_axes])
+        return float(size), self.units.get("X")
 
     def select_channel(self, channel: int | str) -> Image:
         """Keep one index along C, or else along S, given by its number from 0 or its name."""

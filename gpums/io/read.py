@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpums.errors import GpumsError
-from gpums.io.image import Image, align_axes
+from gpums.io.image import Image
+from gpums.io.readers.axes import guess_axes, override_axes
+from gpums.io.readers.calibration import override_spacing, tidy_calibration
+from gpums.io.readers.locate import is_image_file, is_store, open_input
+from gpums.io.readers.mask import fit_mask
+from gpums.io.readers.request import Request
+
+__all__ = ["is_image_file", "is_store", "read_image", "read_mask"]
 
 
 def read_image(
-    path: str,
+    path: str | os.PathLike[str],
     *,
     image: str | int | None = None,
     axes: str | None = None,
@@ -22,32 +31,78 @@ def read_image(
     dtype: str | None = None,
     lazy: bool = False,
 ) -> Image:
-    """Open an image."""
-    import imagecodecs
-    import tifffile
+    """Open a file, a folder or glob of slices, or a Zarr store, with its axes and voxel size.
 
-    suffix = Path(path).suffix.lower()
-    try:
-        if suffix == ".npy":
-            data = np.load(path)
-            found = "TCZYX"[-data.ndim :]
-        elif suffix == ".png":
-            data = imagecodecs.png_decode(Path(path).read_bytes())
-            found = "YXS"[: data.ndim]
-        else:
-            with tifffile.TiffFile(path) as file:
-                data = file.series[0].asarray()
-                found = file.series[0].axes.replace("Q", "Z").replace("I", "Z")
-    except Exception as error:
-        raise GpumsError(f"cannot read {path}: {error}") from error
-    if lazy:
-        import dask.array as da
+    Parameters
+    ----------
+    path : str or path
+        A file, a folder, a pattern such as ``scan/*.tif``, or the URL of a Zarr store.
+    image : str or int, optional
+        Which image of a container, by its name or by its number from 0.
+    axes : str, optional
+        One letter an axis, from T, C, Z, Y, X and S, in place of the file's.
+    spacing : str or sequence of float, optional
+        The steps along Z, Y and X, or one for all, in place of the file's. As text they can
+        have a unit and name their axes: ``"2,0.5,0.5um"``, ``"z=8mm"``.
+    shape, dtype : optional
+        Read the file as headerless voxels, such as ``"100,512,512"`` and ``"uint16"``.
+    lazy : bool
+        Give a Dask array even where the voxels take 64 MiB or less.
 
-        data = da.from_array(data)
-    return Image(data, axes or found, path, (str(Path(path).resolve()),))
+    Returns
+    -------
+    Image
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/stack.npy", np.zeros((5, 20, 30), np.uint8))
+    ...     stack = read_image(f"{folder}/stack.npy", spacing="2,0.5,0.5um")
+    >>> stack.axes, stack.voxel_size
+    ('ZYX', (0.5, 'micrometer'))
+    """
+    found = _open(path, Request(None if image is None else str(image), shape, dtype))
+    found = tidy_calibration(guess_axes(found) if axes is None else override_axes(found, axes))
+    return _load(found if spacing is None else override_spacing(found, spacing), lazy)
 
 
-def read_mask(path: str, like: Image) -> Any:
-    """Open a mask that broadcasts against an image."""
-    mask = read_image(path)
-    return align_axes(mask.data != 0, mask.axes, like.axes)
+def read_mask(path: str | os.PathLike[str], like: Image) -> Any:
+    """Open a mask, which is true where its file is nonzero, for an image.
+
+    Parameters
+    ----------
+    path : str or path
+        Anything that `read_image` opens.
+    like : Image
+        The image to mask. Axes are matched by name, and the mask can lack any but Y and X.
+
+    Returns
+    -------
+    array of bool
+        It broadcasts against ``like.data``, and is lazy if that is.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/mask.npy", np.ones((20, 30), np.uint8))
+    ...     read_mask(f"{folder}/mask.npy", Image(np.zeros((5, 20, 30)), "ZYX")).shape
+    (1, 20, 30)
+    """
+    mask = tidy_calibration(_open(path, Request(as_mask=True)))
+    return fit_mask(_load(mask, lazy=not isinstance(like.data, np.ndarray)), like)
+
+
+def _open(path: str | os.PathLike[str], request: Request) -> Image:
+    name = os.fspath(path)
+    image = open_input(name, request)
+    if len(image.axes) < 2:
+        raise GpumsError(f"{name} is not an image: its shape is {image.data.shape}")
+    files = image.files or (str(Path(image.data.path).absolute()),)
+    return replace(image, path=name, files=files)
+
+
+def _load(image: Image, lazy: bool) -> Image:
+    colour = [image.axes.index("S")] if "S" in image.axes else []
+    return replace(image, data=image.data.load(lazy=lazy, whole_axes=colour))

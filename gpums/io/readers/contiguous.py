@@ -1,0 +1,56 @@
+"""Voxels stored one after another, as in raw, .npy, NIfTI, MRC and most TIFF files.
+
+They are read, not memory-mapped: mapped pages count as resident memory, and a file that
+shrinks under a map kills the process.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpums.io.readers.gzipped import DEFLATE_EXPANSION, GzipIndex
+from gpums.io.readers.request import require_bytes
+from gpums.io.readers.source import Region, Source, extent, flat_indices
+
+
+def contiguous_source(
+    path: Path, offset: int, shape: Sequence[int], dtype: np.dtype, *, gzipped: bool = False
+) -> Source:
+    """An array in C order that starts `offset` bytes into a file."""
+    shape = tuple(map(int, shape))
+    end = offset + math.prod(shape) * dtype.itemsize
+    require_bytes(path, end, expansion=DEFLATE_EXPANSION if gzipped else 1)
+    open_file = GzipIndex(path, end).open if gzipped else partial(path.open, "rb")
+    read = partial(_read, open_file, offset, shape, dtype)
+    return Source(str(path), shape, dtype, (1,) * len(shape), read)
+
+
+def _read(
+    open_file: Callable[[], AbstractContextManager[Any]],
+    offset: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    region: Region,
+) -> np.ndarray:
+    block = np.empty(extent(region), dtype)
+    with open_file() as file:
+        read_box(file, offset, shape, region, block)
+    return block
+
+
+def read_box(file: Any, offset: int, shape: Sequence[int], region: Region, out: np.ndarray) -> None:
+    """Fill `out` with a box of the array at `offset`, in as few reads as there can be."""
+    cut = max((axis for axis, length in enumerate(shape) if out.shape[axis] < length), default=0)
+    stride = math.prod(shape[cut + 1 :]) * out.itemsize
+    rows = flat_indices(shape[:cut], region[:cut])
+    for row, run in zip(rows, out.reshape(len(rows), -1).view(np.uint8), strict=True):
+        file.seek(offset + (row * shape[cut] + region[cut].start) * stride)
+        if file.readinto(run) < run.size:
+            raise OSError("the file is truncated")

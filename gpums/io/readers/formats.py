@@ -1,0 +1,107 @@
+"""Which reader a file needs. Its first bytes decide, since names are often wrong."""
+
+from __future__ import annotations
+
+import importlib
+import zlib
+from pathlib import Path
+
+from gpums.errors import GpumsError
+from gpums.io.image import Image
+from gpums.io.readers.gzipped import GZIP_MAGIC
+from gpums.io.readers.request import Request, reading
+
+_HEAD_BYTES = 4096
+# The reader, an offset and the bytes there. DICOM is first: its preamble can be a TIFF header.
+_SIGNATURES = (
+    ("dicom", 128, b"DICM"),
+    ("tiff", 0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    ("png", 0, b"\x89PNG\r\n\x1a\n"),
+    ("npy", 0, b"\x93NUMPY"),
+    ("hdf5", 0, b"\x89HDF\r\n\x1a\n"),
+    ("hdf5", 512, b"\x89HDF\r\n\x1a\n"),
+    ("nifti", 344, (b"n+1\0", b"ni1\0")),
+    ("nifti", 4, (b"n+2\0", b"ni2\0")),
+    ("mrc", 208, b"MAP"),
+    ("picture", 0, (b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"BM")),
+)
+SUFFIXES = {
+    suffix: reader
+    for reader, suffixes in {
+        "tiff": ".tif .tiff .btf .tf8 .tf2 .lsm .stk .svs",
+        "png": ".png",
+        "picture": ".jpg .jpeg .bmp .gif",
+        "npy": ".npy",
+        "hdf5": ".h5 .hdf5 .hdf .he5 .nxs",
+        "nifti": ".nii",
+        "mrc": ".mrc .mrcs .map .rec .st .ali .ccp4",
+        "dicom": ".dcm .dicom .ima",
+        "raw": ".raw .bin .vol",
+    }.items()
+    for suffix in suffixes.split()
+}
+_VENDOR_SIGNATURES = {b"ZISRAWFILE": ".czi", b"\xda\xce\xbe\x0a": ".nd2"}
+VENDOR_SUFFIXES = frozenset(
+    {".czi", ".nd2", ".lif", ".lof", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".dm3", ".dm4"}
+)
+
+
+def suffix_of(path: Path) -> str:
+    """The lower-case extension, under a .gz."""
+    name = path.name.lower().removesuffix(".gz")
+    return name[name.rfind(".") :] if "." in name else ""
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _signed_reader(head: bytes) -> str | None:
+    return next((name for name, at, magic in _SIGNATURES if head.startswith(magic, at)), None)
+
+
+def is_dicom(path: Path) -> bool:
+    with reading(path):
+        return SUFFIXES.get(suffix_of(path)) == "dicom" or _signed_reader(_head(path)) == "dicom"
+
+
+def open_file(path: Path, request: Request) -> Image:
+    """Open one file with the reader for its format."""
+    with reading(path):
+        is_raw = request.shape is not None or request.dtype is not None
+        reader = importlib.import_module(f"{__package__}.{'raw' if is_raw else _reader(path)}")
+        image: Image = reader.open_image(path, request)
+        return image
+
+
+def _reader(path: Path) -> str:
+    if not path.is_file():
+        path.stat()
+        raise GpumsError(f"{path} is not a regular file")
+    head, suffix = _head(path), suffix_of(path)
+    if not head:
+        raise GpumsError(f"{path} is empty")
+    suffix = next((s for magic, s in _VENDOR_SIGNATURES.items() if head.startswith(magic)), suffix)
+    if suffix in VENDOR_SUFFIXES:
+        raise GpumsError(
+            f"{path} is in a vendor's format ({suffix[1:].upper()}): convert it to OME-TIFF with "
+            "Fiji or bfconvert, or to OME-Zarr with bioformats2raw"
+        )
+    named = SUFFIXES.get(suffix)
+    if suffix == ".img" and path.with_suffix(".hdr").exists():
+        return "nifti"
+    if head.startswith(GZIP_MAGIC) and named != "raw":
+        inner = _signed_reader(zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)) or named
+        if inner not in ("nifti", "mrc"):
+            raise GpumsError(f"{path} is compressed with gzip: unpack it first")
+        return inner
+    # Old MRC and DICOM files have no signature, and raw ones never do.
+    if reader := _signed_reader(head) or (named if named in ("mrc", "dicom", "raw") else None):
+        return reader
+    if named:
+        raise GpumsError(f"{path} is damaged, or is not the {suffix} file that its name says")
+    raise GpumsError(
+        f"{path} is in no format that gpums reads (TIFF, PNG, JPEG, BMP, GIF, .npy, Zarr, HDF5, "
+        "NIfTI, MRC, DICOM); for headerless data, give --shape and --dtype"
+    )

@@ -1,0 +1,104 @@
+"""From what the user typed, a file, a folder, a pattern or a URL, to the reader for it."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpums.errors import GpumsError
+from gpums.io.image import Image
+from gpums.io.readers.formats import SUFFIXES, VENDOR_SUFFIXES, is_dicom, open_file, suffix_of
+from gpums.io.readers.request import Request, reading
+from gpums.io.readers.slices import open_slices
+
+_URL = re.compile(r"[a-zA-Z][\w+.-]+(::.*)?://")
+_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+# A DICOM export nests patient, study and series.
+_DICOM_DEPTH = 5
+
+
+def open_input(name: str, request: Request) -> Image:
+    """Open whatever `name` stands for, without reading its voxels."""
+    with reading(name):
+        if _URL.match(name):
+            return _open_zarr(name, request)
+        path = Path(name).expanduser().absolute()
+        if path.name in _ZARR_MARKERS or path.name == "DICOMDIR":
+            path = path.parent
+        if path.is_dir():
+            return _open_folder(path, request)
+        if path.exists():
+            return open_file(path, request)
+        if not glob.has_magic(name):
+            raise GpumsError(f"{name} does not exist")
+        # Brackets in a folder that exists are part of its name.
+        root = next(parent for parent in path.parents if parent.is_dir())
+        matches = list(root.glob(_in_any_case(str(path.relative_to(root)))))
+        if len(matches) == 1 and matches[0].is_dir():
+            return _open_folder(matches[0], request)
+        image = _open_files(path, _visible_files(matches), request)
+        if image is None:
+            raise GpumsError(f"{name} does not exist, and matches no image file")
+        return image
+
+
+def _in_any_case(pattern: str) -> str:
+    """Make *.tif match A.TIF too: a slice that a pattern misses is lost without a word."""
+    return re.sub(
+        r"\[[^]]*]|([a-zA-Z])",
+        lambda found: f"[{found[0].lower()}{found[0].upper()}]" if found[1] else found[0],
+        pattern,
+    )
+
+
+def is_store(path: Path) -> bool:
+    """Whether a folder is a Zarr store, or is named as one."""
+    return path.suffix.lower() == ".zarr" or any((path / name).exists() for name in _ZARR_MARKERS)
+
+
+def is_image_file(path: Path) -> bool:
+    """Whether a file is named as an image is, and is not hidden."""
+    suffix = suffix_of(path)
+    return not path.name.startswith(".") and (suffix in SUFFIXES or suffix in VENDOR_SUFFIXES)
+
+
+def _open_zarr(path: Path | str, request: Request) -> Image:
+    from gpums.io.readers import zarr_store
+
+    return zarr_store.open_image(path, request)
+
+
+def _visible_files(paths: Iterable[Path]) -> list[Path]:
+    # A broken link stays in, to be reported: skipping it would lose a slice.
+    return [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
+
+
+def _open_folder(folder: Path, request: Request) -> Image:
+    if is_store(folder):
+        return _open_zarr(folder, request)
+    if image := _open_files(folder, _visible_files(folder.iterdir()), request):
+        return image
+    nested = (path for depth in range(1, _DICOM_DEPTH) for path in folder.glob("*/" * depth + "*"))
+    if dicoms := [path for path in _visible_files(nested) if path.is_file() and is_dicom(path)]:
+        return _open_dicoms(folder, dicoms, request)
+    raise GpumsError(f"{folder} holds no image files")
+
+
+def _open_files(name: Path, files: list[Path], request: Request) -> Image | None:
+    """The stack that files make; None if none is an image."""
+    if request.shape is None:  # otherwise a .bin or .raw file is a stray
+        files = [file for file in files if SUFFIXES.get(suffix_of(file)) != "raw"]
+    named = [f for f in files if is_image_file(f) and SUFFIXES.get(suffix_of(f)) != "dicom"]
+    others = sorted(set(files) - set(named))
+    dicoms = [f for f in others if f.name != "DICOMDIR" and f.is_file() and is_dicom(f)]
+    if dicoms and len(dicoms) >= len(named):
+        return _open_dicoms(name, dicoms, request)
+    return open_slices(name, named, request) if named else None
+
+
+def _open_dicoms(name: Path, files: list[Path], request: Request) -> Image:
+    from gpums.io.readers import dicom
+
+    return dicom.open_series(name, files, request)

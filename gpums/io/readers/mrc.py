@@ -1,0 +1,75 @@
+"""MRC and CCP4 maps, with the header through mrcfile."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpums.errors import import_extra
+from gpums.io.image import Image
+from gpums.io.readers.contiguous import contiguous_source
+from gpums.io.readers.gzipped import is_gzipped
+from gpums.io.readers.request import Request
+
+_IMOD_STAMP, _IMOD_STAMP_OFFSET = 1146047817, 152
+
+
+def open_image(path: Path, request: Request) -> Image:
+    mrcfile = import_extra("mrcfile", "mrc", f"reading {path}")
+    gzipped = is_gzipped(path)
+    open_map = mrcfile.gzipmrcfile.GzipMrcFile if gzipped else mrcfile.mrcfile.MrcFile
+    # Many microscopes leave out the signature or the byte-order stamp.
+    with (
+        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+        open_map(path, header_only=True, permissive=True) as file,
+    ):
+        header = file.header
+    shape = mrcfile.utils.data_shape_from_header(header)
+    dtype = mrcfile.utils.data_dtype_from_header(header)
+    if dtype == np.int8 and _has_unsigned_bytes(header):
+        dtype = np.dtype(np.uint8)
+    offset = header.nbytes + int(header.nsymbt)
+    source = contiguous_source(path, offset, shape, dtype, gzipped=gzipped)
+
+    order = [int(header.maps), int(header.mapr), int(header.mapc)]
+    stored = "".join("XYZ"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "ZYX"
+    axes = ("T" + stored)[-len(shape) :] if len(shape) > 2 else "YX"
+    cells = (header.mx, header.my, header.mz)
+    spacing = {
+        axis: float(f"{length / count:.7g}")
+        for axis, length, count in zip("XYZ", header.cella.item(), map(int, cells), strict=True)
+        if count > 0 and length > 0
+    }
+    if set(spacing.values()) <= {1.0}:  # the default of a file that nobody calibrated
+        return Image(source, axes)
+    starts = dict(zip(stored, (header.nzstart, header.nystart, header.nxstart), strict=True))
+    origin = dict(zip("XYZ", header.origin.item(), strict=True))
+    if not any(origin.values()):
+        origin = {axis: int(starts[axis]) * step for axis, step in spacing.items()}
+    image = Image(
+        source, axes, spacing=spacing, units=dict.fromkeys(spacing, "angstrom"), origin=origin
+    )
+    angles = np.array(header.cellb.item())
+    if len(spacing) == 3 and (angles != 90).any() and ((angles > 0) & (angles < 180)).all():
+        return replace(image, affine=_oblique_affine(image, np.radians(angles)))
+    return image
+
+
+def _has_unsigned_bytes(header: Any) -> bool:
+    """Mode 0 is signed by the standard, and unsigned in what IMOD wrote for many years."""
+    stamp, flags = np.frombuffer(header.tobytes(), header.dtype["nx"], 2, _IMOD_STAMP_OFFSET)
+    return bool(not flags & 1 if stamp == _IMOD_STAMP else header.dmin >= 0 and header.dmax > 127)
+
+
+def _oblique_affine(image: Image, angles: np.ndarray) -> np.ndarray:
+    """A crystal's cell, whose volume is less than the product of its sides."""
+    alpha, beta, gamma = np.cos(angles)
+    directions = np.linalg.cholesky([[1, gamma, beta], [gamma, 1, alpha], [beta, alpha, 1]]).T
+    affine = np.eye(4)
+    affine[:3, :3] = directions * [image.spacing[axis] for axis in "XYZ"]
+    affine[:3, 3] = directions @ [image.origin[axis] for axis in "XYZ"]
+    return affine

@@ -1,0 +1,77 @@
+"""NIfTI-1 and NIfTI-2, with the header through nibabel. Axes are as stored: Z, Y, X."""
+
+from __future__ import annotations
+
+import gzip
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpums.errors import GpumsError, import_extra
+from gpums.io.image import Image
+from gpums.io.readers.calibration import unit_name
+from gpums.io.readers.contiguous import contiguous_source
+from gpums.io.readers.gzipped import is_gzipped
+from gpums.io.readers.request import Request
+from gpums.io.readers.values import scale, scaled_dtype
+
+
+def open_image(path: Path, request: Request) -> Image:
+    header_path = path.with_suffix(".hdr") if path.suffix == ".img" else path
+    header = _read_header(header_path)
+    is_pair = header["magic"].item().startswith(b"ni")
+    data_path = path.with_suffix(".img") if is_pair else path
+    shape, dtype = header.get_data_shape()[::-1], header.get_data_dtype()
+    axes = "??CTZYX"[-len(shape) :]
+    if dtype.names:  # red, green, blue and perhaps alpha
+        shape, axes, dtype = (*shape, len(dtype.names)), axes + "S", np.dtype(np.uint8)
+    offset = header.get_data_offset() or (0 if is_pair else header.single_vox_offset)
+    source = contiguous_source(data_path, offset, shape, dtype, gzipped=is_gzipped(data_path))
+    slope, intercept = header.get_slope_inter()
+    if "S" in axes:
+        source = source.first(3, len(shape) - 1)
+    elif slope is not None and dtype.kind != "c":
+        scaled = scaled_dtype(dtype, 8 * dtype.itemsize, [(slope, intercept or 0)])
+        source = source.map(partial(scale, slope=slope, intercept=intercept or 0, dtype=scaled))
+
+    affine = header.get_best_affine()
+    if not (np.isfinite(affine).all() and np.linalg.det(affine)):
+        affine = header.get_base_affine()
+    length_unit, time_unit = map(unit_name, _units(header))
+    steps = np.linalg.norm(affine[:3, :3], axis=0)
+    spacing = {axis: float(f"{step:.7g}") for axis, step in zip("XYZ", steps, strict=True)}
+    is_placed = (header["qform_code"] or header["sform_code"]) and (affine != np.eye(4)).any()
+    if not (length_unit or is_placed) and (steps == 1).all():
+        spacing = {}  # the defaults of a file that nobody calibrated
+    units = dict.fromkeys(spacing, length_unit or "millimeter")  # as all NIfTI software assumes
+    if time_unit:
+        spacing["T"], units["T"] = float(header["pixdim"][4]), time_unit
+    return Image(
+        source,
+        axes,
+        files=tuple(map(str, dict.fromkeys([header_path, data_path]))),
+        spacing=spacing,
+        units=units,
+        affine=affine,
+        nifti_header=header,
+    )
+
+
+def _read_header(path: Path) -> Any:
+    nibabel = import_extra("nibabel", "nifti", f"reading {path}")
+    with (gzip.open if is_gzipped(path) else open)(path, "rb") as file:
+        block = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    for kind in (nibabel.Nifti2Header, nibabel.Nifti1Header):
+        if kind.may_contain_header(block):
+            return kind(block[: kind.sizeof_hdr])
+    raise GpumsError(f"{path} has no NIfTI header")
+
+
+def _units(header: Any) -> tuple[str, str]:
+    try:
+        length, time = header.get_xyzt_units()
+    except KeyError:
+        return "unknown", "unknown"
+    return length, time

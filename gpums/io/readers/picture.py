@@ -1,0 +1,68 @@
+"""JPEG, BMP, GIF and palette PNG, through Pillow."""
+
+from __future__ import annotations
+
+import importlib
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpums.errors import GpumsError
+from gpums.io.image import Image
+from gpums.io.readers.request import Request, require_bytes
+from gpums.io.readers.source import Region, Source
+from gpums.io.readers.values import apply_palette
+
+_PLUGINS = {b"\xff": "Jpeg", b"B": "Bmp", b"G": "Gif", b"\x89": "Png"}
+_MOST_PIXELS_A_BYTE = 10_000
+_ORIENTATION_TAG = 0x0112
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+def open_image(path: Path, request: Request) -> Image:
+    with _open(path) as picture:
+        require_bytes(path, picture.width * picture.height, expansion=_MOST_PIXELS_A_BYTE)
+        if getattr(picture, "is_animated", False):
+            raise GpumsError(f"{path} is an animation: save its frames as a TIFF stack")
+        is_jpeg = picture.format == "JPEG"
+        orientation = picture.getexif().get(_ORIENTATION_TAG) if is_jpeg else None
+        shape = picture.size if orientation in _SIDEWAYS else picture.size[::-1]
+        mode = {"1": "L", "L": "L", "LA": "L", "P": "P"}.get(picture.mode, "RGB")
+        palette = _palette(picture) if mode == "P" else None
+    turned = orientation in range(2, 9)
+    shape += (3,) if mode == "RGB" else ()
+    source = Source(str(path), shape, np.dtype(np.uint8), shape, partial(_read, path, mode, turned))
+    axes = "YXS"[: len(shape)]
+    if palette is not None:
+        source, axes = apply_palette(source, axes, palette)
+    if is_jpeg and request.as_mask:
+        source = source.map(partial(np.less, 127))  # JPEG rings around every edge
+    notes = ("the picture was turned upright, as its EXIF orientation asks",) if turned else ()
+    return Image(source, axes, notes=notes)
+
+
+def _open(path: Path) -> Any:
+    # PIL.Image.open refuses large scans for fear of bombs; the header is checked above instead.
+    with path.open("rb") as file:
+        name = _PLUGINS[file.read(1)]
+    return getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(path)
+
+
+def _palette(picture: Any) -> np.ndarray:
+    from PIL import Image as Pillow
+
+    # Asking the picture itself would decode all of it.
+    mode, entries = picture.palette.getdata()
+    swatch = Pillow.new("P", (1, 1))
+    swatch.putpalette(entries, mode)
+    return np.array(swatch.getpalette("RGB"), np.uint8).reshape(-1, 3)
+
+
+def _read(path: Path, mode: str, turned: bool, region: Region) -> np.ndarray:
+    from PIL import ImageOps
+
+    with _open(path) as picture:
+        upright = ImageOps.exif_transpose(picture) if turned else picture
+        return np.asarray(upright if upright.mode == mode else upright.convert(mode))[region]

@@ -1,0 +1,89 @@
+"""What the user asked of a reader, and how a reader refuses."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpums.errors import GpumsError
+
+_LISTED_IMAGES = 12
+_is_reading = ContextVar("is_reading", default=False)
+
+# These libraries log what they skip. We check for ourselves, and say it once.
+for _library in ("tifffile", "imagecodecs", "nibabel.global"):
+    logging.getLogger(_library).addFilter(lambda _: not _is_reading.get())
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that reach a format's reader."""
+
+    image: str | None = None
+    shape: str | Sequence[int] | None = None
+    dtype: str | None = None
+    as_mask: bool = False
+
+    def choose(self, path: Path | str, images: Sequence[tuple[str, Sequence[int]]]) -> int:
+        """The index of the chosen image, from each one's name and shape."""
+        names = [name.strip("/") for name, _ in images]
+        if not names:
+            raise GpumsError(f"{path} holds no image")
+        if self.image is None and len(names) == 1:
+            return 0
+        choice = (self.image or "").strip("/")
+        if choice and names.count(choice) == 1:
+            return names.index(choice)
+        # Where images are named by numbers, a position would be mistaken for a name.
+        numbered = not any(name.isdecimal() for name in names)
+        if numbered and choice.isdecimal() and int(choice) < len(names):
+            return int(choice)
+        listing = "; ".join(
+            f"{f'{index}: ' if numbered else ''}{name} ({shape_text(shape)})".replace("  ", " ")
+            for index, (name, shape) in enumerate(images[:_LISTED_IMAGES])
+        )
+        more = "; ..." if len(names) > _LISTED_IMAGES else ""
+        cause = f"has no single image {choice!r}" if choice else f"holds {len(names)} images"
+        raise GpumsError(one_line(f"{path} {cause}; choose with --image: {listing}{more}"))
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))
+
+
+def one_line(text: object) -> str:
+    """Text from a file or a library, safe to print on one line of a terminal."""
+    return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Turn whatever a decoder raises into one line that names the file."""
+    token = _is_reading.set(True)
+    try:
+        yield
+    except GpumsError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or one_line(error) or type(error).__name__
+        hint = "" if isinstance(error, OSError | MemoryError) else "damaged or unsupported: "
+        raise GpumsError(f"cannot read {path}: {hint}{cause[:300]}") from error
+    finally:
+        _is_reading.reset(token)
+
+
+def require_bytes(path: Path, claimed: int, *, expansion: int = 1) -> None:
+    """Refuse a header that claims more than its file can hold, before any allocation.
+
+    `expansion` is the most that the file's compression can shrink data by.
+    """
+    size = path.stat().st_size
+    if claimed > size * expansion:
+        raise GpumsError(
+            f"{path} is truncated or its header is wrong: "
+            f"it claims {claimed:,} bytes, and the file has {size:,}"
+        )
