@@ -2,24 +2,25 @@
 
 import mmap
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.core import flatten
 
-from gpums.backend.threads import as_worker, cpu_count
+from gpums.backend.threads import as_worker
 from gpums.backend.types import Array
+from gpums.execution.schedule import active_client, cluster_threads, compute, stream
 
 if TYPE_CHECKING:
     from gpums.execution.voxels import Voxels
 
 BLOCK_BYTES = 1 << 25
-_SUMMARIES_A_MERGE = 16
+_SUMMARIES_A_SUM = 16
+_SUMS_A_THREAD = 8
 
 
 class _Mapped:
@@ -85,24 +86,37 @@ def aligned(voxels: "Voxels") -> tuple[da.Array, da.Array | None]:
     return image, as_dask(voxels.mask, tuple(c if size > 1 else (1,) for c, size in sizes))
 
 
-def _map_blocks(voxels: "Voxels", function: Callable[..., Any], **layout: Any) -> da.Array:
-    image, mask = aligned(voxels)
-    starts = [np.cumsum((0, *sizes)) for sizes in image.chunks]
-    task = partial(_at_block, function, starts)
-    return da.map_blocks(task, image, mask, name=f"gpums-{uuid.uuid4().hex}", **layout)
+def _map_blocks(
+    function: Callable[..., Any], array: da.Array, *others: da.Array | None, **layout: Any
+) -> da.Array:
+    """`function(block, *other blocks, start)` on each block, whose first voxel is at `start`."""
+    edges = [np.cumsum((0, *sizes)) for sizes in array.chunks]
+    task = partial(_at_block, function, edges)
+    return da.map_blocks(task, array, *others, name=f"gpums-{uuid.uuid4().hex}", **layout)
 
 
 def _at_block(
     function: Callable[..., Any],
-    starts: list[np.ndarray],
-    image: Array,
-    mask: Array | None,
+    edges: list[np.ndarray],
+    *blocks: Array | None,
     block_id: tuple[int, ...] = (),
 ) -> Any:
     with as_worker():
-        return function(
-            image, mask, tuple(int(s[i]) for s, i in zip(starts, block_id, strict=True))
-        )
+        return function(*blocks, _start(edges, block_id))
+
+
+def _start(edges: list[np.ndarray], block_id: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(int(along[index]) for along, index in zip(edges, block_id, strict=True))
+
+
+def _tasks(
+    function: Callable[..., Any], array: da.Array, *others: da.Array | None
+) -> tuple[dict[Any, Any], list[Any]]:
+    """A graph that reads and works on a block in one task, and the key of each block's outcome."""
+    meta = np.empty((0,) * array.ndim, object)
+    outcomes = _map_blocks(function, array, *others, dtype=object, meta=meta)
+    keys = list(flatten(outcomes.__dask_keys__()))
+    return dict(outcomes.__dask_optimize__(outcomes.dask, keys)), keys
 
 
 def label_blocks(voxels: "Voxels", label_block: Callable[..., Array], dtype: Any) -> da.Array:
@@ -110,47 +124,43 @@ def label_blocks(voxels: "Voxels", label_block: Callable[..., Array], dtype: Any
     like = getattr(image, "_meta", image)
     ndim = image.ndim - (voxels.channel_axis is not None)
     meta = np.empty_like(like, dtype, subok=False, shape=(0,) * ndim)
-    return _map_blocks(voxels, label_block, drop_axis=voxels.channel_axis, dtype=dtype, meta=meta)
+    return _map_blocks(
+        label_block, *aligned(voxels), drop_axis=voxels.channel_axis, dtype=dtype, meta=meta
+    )
 
 
 def reduce_blocks(
     voxels: "Voxels", summarise_block: Callable[..., Any], add: Callable[[list[Any]], Any]
 ) -> Any:
-    meta = np.empty((0,) * voxels.image.ndim, object)
-    summaries = _map_blocks(voxels, partial(_boxed, summarise_block), dtype=object, meta=meta)
-    merge = partial(_merged, add)
-    total = da.reduction(
-        summaries,
-        _unchanged,
-        merge,
-        dtype=object,
-        concatenate=False,
-        split_every=_SUMMARIES_A_MERGE,
-        keepdims=True,
-        meta=meta,
-    )
-    return compute(total)[0].item()
+    graph, keys = _tasks(summarise_block, *aligned(voxels))
+    if client := active_client():  # workers add most summaries, so that few reach this process
+        size = min(len(keys) // (_SUMS_A_THREAD * cluster_threads(client)), _SUMMARIES_A_SUM)
+        if size > 1:
+            name = f"gpums-sum-{uuid.uuid4().hex}"
+            sums = {(name, i): (add, keys[i : i + size]) for i in range(0, len(keys), size)}
+            graph, keys = graph | sums, list(sums)
+    pending: list[Any] = []
+
+    def receive(key: Any, summary: Any) -> None:
+        pending.append(summary)
+        if len(pending) > _SUMMARIES_A_SUM:
+            pending[:] = [add(pending)]
+
+    stream(graph, keys, receive)
+    return add(pending)
 
 
-def compute(*collections: Any) -> tuple[Any, ...]:
-    """`dask.compute`, with no more local threads than this process has cores."""
-    return dask.compute(*collections, num_workers=dask.config.get("num_workers", cpu_count()))
-
-
-def _boxed(function: Callable[..., Any], image: Array, *arguments: Any) -> np.ndarray:
-    """A summary as the one element of an array, which is what Dask's reductions pass along."""
-    box = np.empty((1,) * image.ndim, object)
-    box.flat[0] = function(image, *arguments)
-    return box
-
-
-def _unchanged(box: np.ndarray, axis: Any, keepdims: bool) -> np.ndarray:
-    return box
-
-
-def _merged(add: Callable[[list[Any]], Any], nested: Any, axis: Any, keepdims: bool) -> Any:
-    found = list(flatten([nested]))
-    return _boxed(lambda _: add([box.item() for box in found]), found[0])
+def each_block(
+    array: da.Array,
+    work: Callable[[Array, tuple[int, ...]], Any],
+    receive: Callable[[tuple[int, ...], Any], None],
+    skip: Container[tuple[int, ...]] = (),
+) -> None:
+    """Run `work(block, start)` on the workers, and `receive(start, outcome)` here as each ends."""
+    edges = [np.cumsum((0, *sizes)) for sizes in array.chunks]
+    graph, keys = _tasks(work, array)
+    keys = [key for key in keys if _start(edges, key[1:]) not in skip]
+    stream(graph, keys, lambda key, outcome: receive(_start(edges, key[1:]), outcome))
 
 
 def central_block(voxels: "Voxels") -> "Voxels":

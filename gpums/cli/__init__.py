@@ -1,0 +1,31 @@
+"""The `gpums` command."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from gpums.cli.arguments import parse
+from gpums.cli.console import EXPECTED_ERRORS, plain_warnings, say_error
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    arguments = parse(sys.argv[1:] if argv is None else list(argv))
+    if argv is None:  # the process is ours, so let SIGTERM tidy up as Ctrl-C does
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        with plain_warnings():
+            code = importlib.import_module(f"gpums.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # as in `gpums ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except EXPECTED_ERRORS as error:
+        say_error(error)
+        return 1
+    except KeyboardInterrupt:
+        say_error("interrupted")
+        return 130

@@ -1,0 +1,215 @@
+"""The command's grammar. It is argparse, because start-up is most of a small image's time."""
+
+import argparse
+import shlex
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from gpums import __version__
+from gpums.cli.console import printable
+
+FORMATS = ("ome.tif", "tif", "ome.zarr", "zarr", "nii.gz", "nii", "png", "npy")
+# Options by what they decide. Their values go into the output's record.
+READING = ("image", "axes", "spacing", "shape", "dtype", "channel", "joint", "mask", "ignore_value")
+FITTING = (
+    *("classes", "boundaries", "bandwidth", "cca_start", "cca_step", "cca_threshold"),
+    *("per_slice", "per_time", "background_radius", "objects", "spatial_radius"),
+)
+LABELLING = ("model", "thresholds", "merge", "select", "values")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {printable(message)} (see {self.prog} --help)\n")
+
+
+def _number(text: str) -> float:
+    """Whole numbers stay exact, which matters for 64-bit voxels."""
+    return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+
+
+def _list_of(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]:
+    def convert(text: str) -> list[Any]:
+        return [kind(part) for part in text.split(",")]
+
+    convert.__name__ = name  # for argparse's message
+    return convert
+
+
+_number.__name__ = "number"
+_CLASSES = _list_of(int, "list of classes")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="gpums",
+        description="Split images and very large stacks into intensity classes.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"gpums {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    summaries = {
+        "segment": (_segment, "label an image, a stack or a batch of them"),
+        "fit": (_fit, "find one model for one or many files, and write no labels"),
+        "demo": (_demo, "segment a sample image; needs no download"),
+        "doctor": (None, "list the devices, and check each GPU against the CPU"),
+    }
+    for name, (fill, summary) in summaries.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if fill and words[:1] == [name]:
+            fill(command)
+            # Unlike the top parser, this allows options between the inputs and the output.
+            arguments = command.parse_intermixed_args(_joined(words[1:]))
+            arguments.command, arguments.line = name, shlex.join(["gpums", *words])
+            return arguments
+    return parser.parse_args(words or ["--help"])
+
+
+def _joined(words: list[str]) -> list[str]:
+    """Tie options to values that argparse would get wrong."""
+    joined = []
+    rest = words[::-1]
+    while rest:
+        word, following = rest.pop(), rest[-1] if rest else ""
+        if word == "--csv" and following != "-" and not following.lower().endswith(".csv"):
+            word = "--csv=-"  # what follows is an image, not the table's file
+        elif word in ("--thresholds", "--ignore-value") and following and following[:2] != "--":
+            word = f"{word}={rest.pop()}"  # it may start with a minus
+        joined.append(word)
+    return joined
+
+
+def _segment(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gpums segment IN OUT [options]\n       gpums segment IN... OUTDIR [options]"
+    _inputs(parser)
+    parser.add_argument(
+        "output",
+        metavar="OUT",
+        help="a .tif, .zarr, .nii.gz, .nii, .png or .npy; for a batch, a folder",
+    )
+    add = _classes(parser)
+    add("--model", metavar="M.json", help="use the classes from `gpums fit`, or of earlier labels")
+    add(
+        "--thresholds",
+        type=_list_of(_number, "list of numbers"),
+        metavar="A,B",
+        help="split at these values; a voxel on a threshold is in the lower class",
+    )
+    _preparation(parser)
+    _reading(parser)
+    add = _results(parser)
+    add("--select", type=_CLASSES, metavar="K[,L]", help="write 1 in these classes, 0 elsewhere")
+    add(
+        "--values",
+        choices=("labels", "modes"),
+        help="write each voxel's label, or its class's mode",
+    )
+    add(
+        "--format", choices=FORMATS, metavar="EXT", help="of a batch's outputs, such as png or zarr"
+    )
+    add("--skip-existing", action="store_true", help="go on with a batch: leave finished outputs")
+    _running(parser)
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gpums fit IN... M.json [options]"
+    _inputs(parser)
+    parser.add_argument("output", metavar="M.json", help="the model, for `gpums segment --model`")
+    _classes(parser)
+    _preparation(parser)
+    _reading(parser)
+    _results(parser)
+    _running(parser)
+    parser.set_defaults(model=None, thresholds=None, select=None, values=None, skip_existing=False)
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", nargs="?", default="gpums-demo", help="for the results (default: gpums-demo)"
+    )
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
+
+def _inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="IN",
+        help="an image file or Zarr store; a folder or a quoted pattern is one stack of slices",
+    )
+
+
+def _classes(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    add = parser.add_argument_group("classes").add_argument
+    add("--classes", type=int, metavar="K", help="how many; by default the data decide")
+    add(
+        "--merge",
+        type=_CLASSES,
+        action="append",
+        metavar="K,L",
+        help="join these classes; may be repeated, with the numbers from before any merge",
+    )
+    add("--per-slice", action="store_true", help="thresholds of its own for each plane")
+    add("--per-time", action="store_true", help="thresholds of its own for each time point")
+    add("--joint", action="store_true", help="segment the channels together, as RGB is")
+    add("--boundaries", choices=("auto", "valleys"), help="valleys: a class for each density mode")
+    add("--bandwidth", type=float, metavar="S", help="the kernel's sigma in grey values, not CCA's")
+    add("--cca-start", type=float, metavar="G", help="the first gamma that CCA tries (5)")
+    add("--cca-step", type=float, metavar="G", help="the step between gammas (5)")
+    add("--cca-threshold", type=float, metavar="R", help="the correlation that ends CCA (0.97)")
+    return add
+
+
+def _preparation(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "preparation",
+        "Radii are in pixels along X. Along Y and Z they span the same distance.",
+    ).add_argument
+    add("--background-radius", type=float, metavar="R", help="remove shading wider than this")
+    add("--objects", choices=("auto", "bright", "dark"), help="what stands out from that shading")
+    add("--spatial-radius", type=float, metavar="R", help="denoise with the mean-shift filter")
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading").add_argument
+    add("--mask", metavar="FILE", help="use only the voxels where this image is not 0")
+    add("--ignore-value", type=_number, metavar="V", help="leave out voxels of this value")
+    add("--channel", metavar="C", help="only this channel: a name, or a number from 0")
+    add("--image", metavar="I", help="which image of a container: a name, or a number from 0")
+    add("--axes", metavar="ZYX", help="override the axes: T, C, Z, Y, X, and S for colour")
+    add("--spacing", metavar="Z,Y,X", help="override the voxel size, such as 2,0.5,0.5um")
+    add("--shape", metavar="Z,Y,X", help="of a headerless raw file")
+    add("--dtype", metavar="TYPE", help="of a headerless raw file, such as uint16 or '>u2'")
+
+
+def _results(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    add = parser.add_argument_group("results").add_argument
+    add("--json", action="store_true", help="print the class table and the model as JSON")
+    add(
+        "--csv", nargs="?", const="-", metavar="T.csv", help="the class table as CSV: print or save"
+    )
+    add("--report", metavar="R.html", help="save a page with the histogram, overlays and table")
+    add("--overwrite", action="store_true", help="replace earlier results; never an input")
+    return add
+
+
+def _running(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("running").add_argument
+    add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    add("--scheduler-file", metavar="FILE", help="run on the Dask cluster that wrote this file")
+    add(
+        "--connect-timeout",
+        type=float,
+        default=5,
+        metavar="SECONDS",
+        help="how long to wait for the scheduler (5); its first worker gets 6 times as long",
+    )
+
+
+def given(arguments: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    """Those of the named options that the user set, by their flags."""
+    values = {"--" + name.replace("_", "-"): getattr(arguments, name) for name in names}
+    return {
+        flag: value for flag, value in values.items() if value is not None and value is not False
+    }

@@ -1,0 +1,121 @@
+"""`gpums segment`: one file, or a batch."""
+
+import traceback
+from argparse import Namespace
+from pathlib import Path
+
+from gpums.backend import select_backend
+from gpums.cli import results
+from gpums.cli.arguments import FITTING, given
+from gpums.cli.cluster import connected
+from gpums.cli.console import EXPECTED_ERRORS, cause_of, say, say_error
+from gpums.cli.job import input_id, outcome_of, segment_file
+from gpums.cli.models import NamedModel, given_model
+from gpums.cli.results import Outcome
+from gpums.cli.scan import class_options
+from gpums.cli.targets import Inputs, batch_targets, check_side_target, is_batch
+from gpums.errors import GpumsError
+from gpums.io.write import output_suffix, read_record
+
+
+def run(arguments: Namespace) -> int:
+    _check_options(arguments)
+    batch = is_batch(arguments)
+    sources = list(dict.fromkeys(arguments.inputs))
+    inputs = Inputs([*sources, arguments.mask, arguments.model])
+    output = Path(arguments.output)
+    targets = batch_targets(sources, output, arguments.format) if batch else [output]
+    results.check_results(arguments, inputs)
+    model = given_model(arguments)
+    model = model and model.merged(arguments.merge)
+    reports: list[Path | None] = [arguments.report and Path(arguments.report)] * len(sources)
+    if arguments.report and len(sources) > 1:
+        reports = [_report_beside(target, Path(arguments.report), output) for target in targets]
+    jobs = list(zip(sources, targets, reports, strict=True))
+    with connected(arguments):
+        if batch:
+            outcomes = _run_batch(jobs, model, inputs, arguments)
+        else:
+            outcomes = [_run_one(*jobs[0], model, inputs, arguments)]
+            _show(outcomes[0], "", arguments)
+    results.finish(outcomes, batch, arguments)
+    if failures := sum("error" in outcome for outcome in outcomes):
+        say_error(f"{failures} of {len(outcomes)} inputs failed")
+    return 1 if failures else 0
+
+
+def _check_options(arguments: Namespace) -> None:
+    exclusive = [("model", "thresholds"), ("overwrite", "skip_existing")]
+    exclusive += [(ready, name) for ready in ("model", "thresholds") for name in FITTING]
+    exclusive += [("select", "values")] * (arguments.values == "modes")
+    for pair in exclusive:
+        if len(flags := list(given(arguments, pair))) == 2:
+            raise GpumsError(f"{flags[0]} and {flags[1]} do not go together")
+    class_options(arguments)
+    if not arguments.scheduler and not arguments.scheduler_file:
+        select_backend(arguments.device)
+
+
+def _report_beside(target: Path, report: Path, folder: Path) -> Path:
+    """In a batch, R.html becomes R-NAME.html for each input, in the same tree as the labels."""
+    inner = target.relative_to(folder)
+    name = inner.name.removesuffix(f"_labels{output_suffix(target)}")
+    return report.parent / inner.parent / f"{report.stem}-{name}{report.suffix}"
+
+
+def _run_one(
+    source: str,
+    target: Path,
+    report: Path | None,
+    model: NamedModel | None,
+    inputs: Inputs,
+    arguments: Namespace,
+) -> Outcome:
+    record = read_record(target) if arguments.skip_existing and target.exists() else None
+    if record:
+        if record["input_id"] != input_id(source):
+            raise GpumsError(f"{target} was made from another input than {source}")
+        same = record["settings"] == results.settings_of(arguments)
+        notes = [] if same else [f"{target} is left as it is, though it has other settings"]
+        return outcome_of(source, target, record) | {"notes": notes, "skipped": True}
+    if report:
+        may_replace = arguments.overwrite or arguments.skip_existing
+        check_side_target(report, results.REPORT_SUFFIXES, inputs, may_replace)
+        report.parent.mkdir(parents=True, exist_ok=True)
+    return segment_file(source, target, report, model, inputs, arguments)
+
+
+def _run_batch(
+    jobs: list[tuple[str, Path, Path | None]],
+    model: NamedModel | None,
+    inputs: Inputs,
+    arguments: Namespace,
+) -> list[Outcome]:
+    def attempt(job: tuple[str, Path, Path | None]) -> Outcome:
+        try:
+            return _run_one(*job, model, inputs, arguments)
+        except EXPECTED_ERRORS as error:
+            return {"input": job[0], "error": cause_of(error)}
+        except Exception as error:  # our fault: show it in full, but finish the other files
+            traceback.print_exc()
+            return {"input": job[0], "error": repr(error)}
+
+    outcomes = []
+    for outcome in map(attempt, jobs):
+        _show(outcome, f"{outcome['input']}: ", arguments)
+        if not arguments.json:
+            outcome.pop("model", None)
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _show(outcome: Outcome, prefix: str, arguments: Namespace) -> None:
+    if message := outcome.get("error"):
+        say_error(message if outcome["input"] in message else prefix + message)
+        return
+    for note in outcome["notes"]:
+        say(f"warning: {prefix}{note}")
+    shape = " x ".join(map(str, outcome["shape"]))
+    skipped = ", done earlier" * outcome.get("skipped", False)
+    heading = f"{outcome['input']} -> {outcome['output']} ({outcome['axes']} {shape}{skipped})"
+    results.show(outcome, heading, arguments)

@@ -1,0 +1,166 @@
+"""Where results go, and what they may replace."""
+
+import json
+import os
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gpums.errors import GpumsError
+from gpums.io.write import holds_an_image, is_store, output_suffix, read_record, writer_for
+
+_KEPT_FORMATS = {".png": "png", ".npy": "npy", ".nii": "nii.gz", ".zarr": "ome.zarr"}
+_STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
+
+
+class Inputs:
+    """The files and folders that a run reads, under whatever name or link."""
+
+    def __init__(self, paths: Iterable[str | None]) -> None:
+        self._names: dict[tuple[int, int], str] = {}
+        self._folders: set[Path] = set()  # those that hold an input
+        for path in paths:
+            if path and (identity := _identity(Path(path))):
+                self._names[identity] = path
+                self._folders.update(Path(path).resolve().parents, Path(path).absolute().parents)
+
+    def protect(self, target: Path) -> None:
+        if (identity := _identity(target)) in self._names:
+            raise GpumsError(f"{target} is an input, and gpums never replaces one")
+        if identity and target.resolve() in self._folders:
+            raise GpumsError(f"{target} holds an input, and gpums never deletes one")
+        for depth, folder in enumerate(target.resolve().parents):
+            name = self._names.get(_identity(folder) or (0, 0))
+            if name and output_suffix(target) and (depth == 0 or _is_zarr(folder)):
+                raise GpumsError(
+                    f"{target} would become part of the input {name}: put it elsewhere"
+                )
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _is_zarr(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in _STORE_MARKS)
+
+
+def is_batch(arguments: Namespace) -> bool:
+    """Whether OUT is a folder for the results. A glob that lacks its OUT ends here."""
+    name, output = arguments.output, Path(arguments.output)
+    if "://" in name:
+        raise GpumsError(f"the output must be on a file system, not at {name}")
+    as_folder = name.endswith(("/", os.sep)) or output.is_dir()
+    if len(arguments.inputs) == 1 and (is_store(output) or not as_folder):
+        writer_for(output)
+        if arguments.format:
+            raise GpumsError(f"--format is for a batch: the name {name} already gives the format")
+        return False
+    hint = "did you leave out the output folder?"
+    if output.is_file() or _is_zarr(output) or (output_suffix(output) and not as_folder):
+        raise GpumsError(f"the last argument must be a folder for the results, not {name}: {hint}")
+    if len(arguments.inputs) > 1 and output.is_dir() and Path(arguments.inputs[-1]).is_dir():
+        # After a glob of folders of slices, results would end up among the last one's slices.
+        from gpums.io.read import is_image_file
+
+        for entry in output.iterdir():
+            ours = entry.is_dir() or (output_suffix(entry) and read_record(entry))
+            if not ours and is_image_file(entry):
+                raise GpumsError(f"{name} holds images, such as {entry.name}: {hint}")
+    return True
+
+
+def batch_targets(inputs: Sequence[str], folder: Path, extension: str | None) -> list[Path]:
+    """An output for each input. Folders are mirrored, so that equal names stay apart."""
+    paths = [_as_path(name) for name in inputs]
+    root = os.path.commonpath([path.parent for path in paths])
+    named = []
+    for path in paths:
+        whole = Path(path.name.removesuffix(".gz"))
+        kind = extension or _KEPT_FORMATS.get(whole.suffix.lower(), "ome.tif")
+        stem = whole.stem if whole.suffix[1:2].isalpha() else whole.name
+        named.append((folder / path.parent.relative_to(root), stem.removesuffix(".ome"), kind))
+    # Some file systems ignore case. The format is left out, so that reports stay apart too.
+    uses = Counter(str(parent / stem).casefold() for parent, stem, _ in named)
+    targets, taken = [], Counter[str]()
+    for path, (parent, stem, kind) in zip(paths, named, strict=True):
+        if uses[str(parent / stem).casefold()] > 1:
+            stem = path.name.replace(".", "_")
+        while taken[str(parent / stem).casefold()]:
+            stem += "_"
+        taken[str(parent / stem).casefold()] += 1
+        targets.append(parent / f"{stem}_labels.{kind}")
+    return targets
+
+
+def _as_path(name: str) -> Path:
+    """An absolute path to name the output after, also for a URL or a pattern."""
+    if not Path(name).exists():
+        name = "".join("_" if c in "*?[]:" else c for c in name.partition("://")[2] or name)
+    return Path(os.path.normpath(Path(name).absolute()))
+
+
+def check_labels_target(target: Path, inputs: Inputs, overwrite: bool) -> None:
+    """Only what gpums wrote, or a file that is no image, is ever replaced."""
+    inputs.protect(target)
+    if not target.exists():
+        return
+    if read_record(target) is None:
+        if target.is_dir() and not (is_store(target) and next(target.iterdir(), None) is None):
+            raise GpumsError(f"{target} is a folder, and not a label store that gpums wrote")
+        if target.is_file() and holds_an_image(target):
+            raise GpumsError(
+                f"{target} is an image that gpums did not write, so it stays, even with "
+                "--overwrite: did you leave out the output's name?"
+            )
+    elif target.is_dir() and (foreign := _foreign_entries(target)):
+        raise GpumsError(f"{target} also holds {foreign[0]}, which gpums did not write: move it")
+    _check_free(target, overwrite)
+
+
+def _foreign_entries(store: Path) -> list[str]:
+    names = (entry.name for entry in store.iterdir())
+    return [n for n in names if not (n.isdecimal() or n == "zarr.json" or n.startswith("."))]
+
+
+def check_side_target(target: Path, suffixes: tuple[str, ...], inputs: Inputs, may: bool) -> None:
+    """For a table, report or model. Its suffix keeps a slip from replacing an image."""
+    if target.suffix.lower() not in suffixes:
+        raise GpumsError(f"expected a name that ends in {suffixes[0]}, not {target}")
+    inputs.protect(target)
+    if target.is_dir():
+        raise GpumsError(f"{target} is a folder")
+    if target.exists():
+        if suffixes == (".json",) and _is_other_json(target):
+            raise GpumsError(f"{target} is not a gpums model, so it stays, even with --overwrite")
+        _check_free(target, may)
+
+
+def _is_other_json(path: Path) -> bool:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return bool(content) and not (
+        isinstance(content, dict) and "gpums" in str(content.get("format"))
+    )
+
+
+def _check_free(target: Path, overwrite: bool) -> None:
+    if not overwrite:
+        raise GpumsError(f"{target} exists: pass --overwrite to replace it")
+    if not target.is_file() and not target.is_dir():
+        raise GpumsError(f"{target} is not a regular file")
+
+
+def make_room(target: Path) -> None:
+    """Make the target's folder, and fail now rather than after the work if it is read-only."""
+    folder = target.resolve().parent
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise GpumsError(f"cannot write {target}: its folder is read-only")

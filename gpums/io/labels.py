@@ -1,0 +1,161 @@
+"""Labels on their way to a file, in memory or lazy, handed to a writer block by block."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpums.backend.threads import thread_map
+from gpums.io.image import Image, align_axes
+
+Start = tuple[int, ...]  # the index of a block's first voxel
+Work = Callable[[np.ndarray, Start], Any]
+
+_MEMORY_BLOCK_VOXELS = 1 << 23
+_TILE_VOXELS = 1 << 18  # stays in cache
+_MAX_COMPARISONS = 16  # for more classes, np.bincount is faster
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`data` overlays `image`, and has the axes `axes`.
+
+    `values`, if given, is written in place of each label. It is indexed by `value_axes`, the
+    label and, for colours, the sample. `counts`, if given, is indexed by `count_axes` and the
+    label, and is filled while the blocks pass, which saves reading the input again.
+    """
+
+    data: Any
+    axes: str
+    image: Image
+    n_classes: int
+    values: np.ndarray | None = None
+    value_axes: str = ""
+    counts: np.ndarray | None = field(default=None, repr=False)
+    count_axes: str = ""
+    are_classes: bool = True  # not grey values
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.axes, self.data.shape, strict=True))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of what is written."""
+        return self.data.dtype if self.values is None else self.values.dtype
+
+    @property
+    def samples(self) -> tuple[int, ...]:
+        """The length of the colour axis that `values` add at the end, if they do."""
+        return () if self.values is None else self.values.shape[len(self.value_axes) + 1 :]
+
+    def aligned(self, axes: str) -> "Labels":
+        return replace(self, data=align_axes(self.data, self.axes, axes), axes=axes)
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        """The blocks in which the labels come at least cost."""
+        if not isinstance(self.data, np.ndarray):
+            return self.data.chunksize
+        shape: tuple[int, ...] = ()
+        for length in self.data.shape[::-1]:
+            shape = (min(length, max(_MEMORY_BLOCK_VOXELS // math.prod(shape), 1)), *shape)
+        return shape
+
+    def each_block(
+        self,
+        shape: tuple[int, ...],
+        work: Work,
+        receive: Callable[[Start, Any], None],
+        done: Mapping[Start, Any] | None = None,
+        record: Callable[[Start, Any], None] = lambda start, counts: None,
+    ) -> None:
+        """Run `work` on each block of `shape`, in parallel, and `receive` its outcome here.
+
+        `record` gets each finished block's start and counts. Pass those as `done` to go on later.
+        """
+        done = done or {}
+        for counts in done.values():
+            self._add(counts)
+
+        def finish(start: Start, found: tuple[Any, Any]) -> None:
+            outcome, counts = found
+            receive(start, outcome)
+            self._add(counts)
+            record(start, counts)
+
+        counted = None if self.counts is None else self.count_axes
+        recipe = _Recipe(self.axes, self.n_classes, self.values, self.value_axes, counted)
+        for_each_block(self.data, shape, partial(recipe.run, work), finish, done)
+
+    def _add(self, counts: list[tuple[list[int], list[int]]]) -> None:
+        for index, row in counts:
+            self.counts[tuple(index)] += row  # type: ignore[index]
+
+
+def for_each_block(
+    array: Any,
+    shape: tuple[int, ...],
+    work: Work,
+    receive: Callable[[Start, Any], None],
+    skip: Mapping[Start, Any],
+) -> None:
+    if not isinstance(array, np.ndarray):
+        from gpums.execution.lazy import each_block
+
+        return each_block(array.rechunk(shape), work, receive, skip)
+    steps = (range(0, length, step) for length, step in zip(array.shape, shape, strict=True))
+    starts = [start for start in itertools.product(*steps) if start not in skip]
+    outcomes = thread_map(lambda start: work(array[box_at(start, shape)], start), starts)
+    for start, outcome in zip(starts, outcomes, strict=True):
+        receive(start, outcome)
+
+
+def box_at(start: Start, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(at, at + length) for at, length in zip(start, shape, strict=False))
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """What a worker does with a block of labels."""
+
+    axes: str
+    n_classes: int
+    values: np.ndarray | None
+    value_axes: str
+    count_axes: str | None
+
+    def run(self, work: Work, block: np.ndarray, start: Start) -> tuple[Any, Any]:
+        counts = []
+        if self.count_axes is not None:
+            parts = self._parts(self.count_axes, block.shape, start)
+            counts = [(index, self._count(block[part])) for index, part in parts]
+        if self.values is not None:
+            samples = self.values.shape[len(self.value_axes) + 1 :]
+            labels, block = block, np.empty(block.shape + samples, self.values.dtype)
+            for index, part in self._parts(self.value_axes, labels.shape, start):
+                block[part] = self.values[tuple(index)][labels[part]]
+        return work(block, start), counts
+
+    def _parts(
+        self, along: str, shape: tuple[int, ...], start: Start
+    ) -> Iterator[tuple[list[int], tuple[Any, ...]]]:
+        """Each index along the axes `along` that a block holds, and where it is in the block."""
+        positions = [self.axes.index(axis) for axis in along]
+        for offsets in np.ndindex(*(shape[position] for position in positions)):
+            at = dict(zip(positions, offsets, strict=True))
+            part = tuple(at.get(position, slice(None)) for position in range(len(shape)))
+            yield [start[position] + offset for position, offset in at.items()], part
+
+    def _count(self, labels: np.ndarray) -> list[int]:
+        flat, counts = labels.ravel("K"), np.zeros(self.n_classes + 1, np.int64)
+        for tile in np.array_split(flat, len(flat) // _TILE_VOXELS + 1):
+            if self.n_classes > _MAX_COMPARISONS:
+                counts += np.bincount(tile, minlength=len(counts))
+            else:
+                counts += [np.count_nonzero(tile == label) for label in range(len(counts))]
+        return counts.tolist()

@@ -1,0 +1,88 @@
+"""NIfTI, with the input's affine. The record is a header extension."""
+
+import gzip
+import json
+import shutil
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpums.atomic import replacing
+from gpums.errors import GpumsError, import_extra
+from gpums.io.labels import Labels
+from gpums.io.write import Describe, Record
+from gpums.io.writers.raw import write_voxels
+from gpums.io.writers.units import metres, seconds
+
+SIGNATURES = (b"\x1f\x8b", b"\x5c\x01\0\0", b"\0\0\x01\x5c", b"\x1c\x02\0\0", b"\0\0\x02\x1c")
+_MAX_NIFTI1_LENGTH = 32767
+_GEOMETRY = (
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+    *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units", "toffset"),
+)
+
+
+def _nibabel() -> Any:
+    return import_extra("nibabel", "nifti", "NIfTI output")
+
+
+def check(sizes: dict[str, int], dtype: np.dtype) -> None:
+    _nibabel()
+    if "S" in sizes:
+        raise GpumsError("gpums writes colours only as .tif, .png or .npy, not as NIfTI")
+
+
+def write(path: Path, labels: Labels, describe: Describe) -> None:
+    first = min("CTZYX".index(axis) for axis in labels.axes)
+    # A NIfTI input's fourth axis stays the fourth, whatever it was taken for.
+    axes = "CZYX" if first == 0 and "T" not in labels.axes else "CTZYX"[first:]
+    labels = labels.aligned(axes)
+    with tempfile.TemporaryFile(dir=path.parent) as voxels:
+        write_voxels(voxels, labels)
+        voxels.seek(0)
+        header = _header(labels)
+        comment = _nibabel().nifti1.Nifti1Extension("comment", json.dumps(describe()).encode())
+        header.extensions.append(comment)
+        with replacing(path) as draft, draft.open("wb") as plain:
+            zipped = path.suffix.lower() == ".gz"
+            with gzip.GzipFile("", "wb", 1, plain, 0) if zipped else nullcontext(plain) as file:
+                header.write_to(file)
+                shutil.copyfileobj(voxels, file, 1 << 22)
+
+
+def _header(labels: Labels) -> Any:
+    nibabel, image, shape = _nibabel(), labels.image, labels.data.shape[::-1]
+    wide = max(shape) > _MAX_NIFTI1_LENGTH or isinstance(image.nifti_header, nibabel.Nifti2Header)
+    header = nibabel.Nifti2Header() if wide else nibabel.Nifti1Header()
+    header.set_data_shape(shape)
+    header.set_data_dtype(labels.dtype)
+    if labels.are_classes:
+        header.set_intent("label")
+    if image.nifti_header is not None:
+        for name in _GEOMETRY:
+            header[name] = image.nifti_header[name]
+        return header
+    # Viewers take every NIfTI to be in millimetres, whatever it says.
+    to_mm = {axis: 1e3 * (metres(image.units.get(axis)) or 1e-3) for axis in "XYZ"}
+    if image.affine is not None:
+        affine = np.diag([to_mm["X"]] * 3 + [1]) @ image.affine
+    else:
+        affine = np.diag([image.spacing.get(axis, 1) * to_mm[axis] for axis in "XYZ"] + [1])
+        affine[:3, 3] = [image.origin.get(axis, 0) * to_mm[axis] for axis in "XYZ"]
+        affine[:2] *= -1  # ITK and 3D Slicer place a file that has no orientation in LPS
+    header.set_qform(affine, "scanner")
+    header.set_sform(affine, "scanner")
+    if not np.allclose(header.get_qform(), affine, atol=1e-4 * np.abs(affine[:3, :3]).max()):
+        header["qform_code"] = 0  # it cannot hold the shear of a tilted gantry
+    to_seconds = seconds(image.units.get("T"))
+    if "T" in labels.axes and "T" in image.spacing:
+        header["pixdim"][4] = image.spacing["T"] * (to_seconds or 1)
+    header.set_xyzt_units("mm" if metres(image.units.get("X")) else None, to_seconds and "sec")
+    return header
+
+
+def read_record(path: Path) -> Record:
+    return json.loads(_nibabel().load(path).header.extensions[0].get_content())

@@ -1,0 +1,129 @@
+"""Deflate-compressed OME-TIFF, or BigTIFF past 4 GB. The record is the image's description."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from gpums.atomic import replacing
+from gpums.io.labels import Labels, Start
+from gpums.io.write import Describe, Record
+from gpums.io.writers.units import metres, symbol
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TILE = 256
+_MAX_STRIP_PLANE = 1 << 24  # voxels; ImageJ opens only strips, and viewers of large planes tiles
+_MAX_CLASSIC_BYTES = 3 << 30
+_BYTES_A_PAGE = 512  # of tags, at most
+
+
+def check(sizes: dict[str, int], dtype: np.dtype) -> None:
+    """Any shape and type fit."""
+
+
+def write(path: Path, labels: Labels, describe: Describe) -> None:
+    labels = labels.aligned("".join(axis for axis in labels.axes if axis not in "YX") + "YX")
+    *pages, height, width = labels.data.shape
+    *depths, rows, columns = labels.block_shape
+    in_strips = (rows, columns) == (height, width) and height * width <= _MAX_STRIP_PLANE
+    piece = (min(height, _TILE), width) if in_strips else (_TILE, _TILE)
+    block = (*depths, _whole_tiles(rows, height), _whole_tiles(columns, width))
+    grid = (*pages, -(-height // piece[0]), -(-width // piece[1]))
+    places = np.zeros((*grid, 2), np.int64)  # each piece's offset and length in the spool
+
+    # Blocks end in any order and may span pages, so their pieces wait in a nameless file.
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+
+        def receive(start: Start, pieces: list[tuple[Start, bytes]]) -> None:
+            for index, encoded in pieces:
+                places[index] = spool.tell(), spool.write(encoded)
+
+        def in_order() -> Iterator[bytes]:
+            for offset, length in places.reshape(-1, 2):
+                spool.seek(offset)
+                yield spool.read(length)
+
+        labels.each_block(block, partial(_compressed, piece, not in_strips), receive)
+        size = spool.tell() + places.nbytes + _BYTES_A_PAGE * np.prod(pages)
+        with (
+            replacing(path) as draft,
+            tifffile.TiffWriter(draft, bigtiff=size > _MAX_CLASSIC_BYTES, ome=True) as file,
+        ):
+            file.write(
+                in_order(),
+                shape=(*labels.data.shape, *labels.samples),
+                dtype=labels.dtype,
+                photometric="rgb" if labels.samples == (3,) else "minisblack",
+                planarconfig="contig" if labels.samples else None,
+                compression="zlib",
+                rowsperstrip=piece[0] if in_strips else None,
+                tile=None if in_strips else piece,
+                software="gpums",
+                metadata=_ome_metadata(labels) | {"Description": json.dumps(describe())},
+                **_resolution(labels),
+            )
+
+
+def _whole_tiles(length: int, whole: int) -> int:
+    return whole if length == whole else max(length // _TILE, 1) * _TILE
+
+
+def _compressed(
+    piece: tuple[int, int], padded: bool, block: np.ndarray, start: Start
+) -> list[tuple[Start, bytes]]:
+    *first_page, top, left = start
+    pieces = []
+    for page in np.ndindex(*block.shape[: len(first_page)]):
+        plane, at = block[page], tuple(a + b for a, b in zip(first_page, page, strict=True))
+        for y in range(0, plane.shape[0], piece[0]):
+            for x in range(0, plane.shape[1], piece[1]):
+                part = plane[y : y + piece[0], x : x + piece[1]]
+                if padded and part.shape[:2] != piece:
+                    part, corner = np.zeros(piece + part.shape[2:], part.dtype), part
+                    part[: corner.shape[0], : corner.shape[1]] = corner
+                index = (*at, (top + y) // piece[0], (left + x) // piece[1])
+                pieces.append((index, imagecodecs.deflate_encode(np.ascontiguousarray(part), 1)))
+    return pieces
+
+
+def _ome_metadata(labels: Labels) -> dict[str, Any]:
+    image = labels.image
+    metadata: dict[str, Any] = {"axes": labels.axes + "S" * len(labels.samples), "Name": "labels"}
+    names = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}
+    for axis, name in names.items():
+        # Without a unit, OME would take a step to be in micrometres or seconds.
+        unit = symbol(image.units.get(axis)) or (None if axis == "T" else "reference frame")
+        if axis in image.spacing and unit:
+            metadata |= {name: image.spacing[axis], f"{name}Unit": unit}
+    if image.channel_names and "C" in labels.axes:
+        metadata["Channel"] = {"Name": [_xml_text(name) for name in image.channel_names]}
+    return metadata
+
+
+def _xml_text(text: str) -> str:
+    """tifffile escapes the description, but not attributes."""
+    from html import escape
+
+    return escape("".join(filter(str.isprintable, text)))
+
+
+def _resolution(labels: Labels) -> dict[str, Any]:
+    """The pixel size for programs that do not read OME-XML."""
+    image = labels.image
+    steps = [image.spacing.get(a, 0) * 100 * (metres(image.units.get(a)) or 0) for a in "XY"]
+    if not all(1e-9 < step < 1e9 for step in steps):  # TIFF's fractions have 32 bits
+        return {}
+    return {"resolution": (1 / steps[0], 1 / steps[1]), "resolutionunit": "centimeter"}
+
+
+def read_record(path: Path) -> Record:
+    with tifffile.TiffFile(path) as file:
+        description = ElementTree.fromstring(file.ome_metadata or "").findtext(".//{*}Description")
+    return json.loads(description or "")
