@@ -28,7 +28,7 @@ _DEEP = 8.0  # peak over valley, for Gaussian phases about 5 deviations apart
 _SHALLOW = 1.3  # and about 3 apart
 _SLACK = 0.04  # on a flank, m′ this close to 1 is already not one Gaussian phase
 _SHARP = 1.2  # the slope at the foot of a shoulder that is a third or later class
-_SPACINGS = 1.5  # a narrower kernel sees the levels themselves
+_SPACINGS = 2.0  # a narrower kernel sees the levels themselves, and the ripple of rounding
 _SPACING_RANKS = np.linspace(0.1, 0.9, 9)
 _MODE_MARGIN = 1.5  # in √voxels: over three standard errors
 
@@ -67,7 +67,7 @@ def find_phases(
     while True:
         smaller: list[tuple[float, float]] = []
         for (low, high), window in zip(parts, windows, strict=True):
-            if cuts := _deep_valleys(window, margin):
+            if cuts := _deep_valleys(data, window, margin):
                 smaller += pairwise([low, *cuts, high])
                 continue
             cuts, modes = _slight_cuts(backend, window, (low == data.low, high == data.high), least)
@@ -156,15 +156,25 @@ def _clearest(rows: np.ndarray, ratio: float, margin: float) -> tuple[list[int],
 
 
 def _lowest(heights: np.ndarray, first: int, last: int) -> float:
-    """The middle of the lowest stretch between two cells."""
+    """The lowest place between two cells; of several, the most central."""
     between = heights[first : last + 1]
     bottom = np.flatnonzero(between <= between.min() + 1e-6)
-    return first + (bottom[0] + bottom[-1]) / 2
+    away = np.abs(bottom - (bottom[0] + bottom[-1]) / 2)
+    central = bottom[away == away.min()]
+    return first + (central[0] + central[-1]) / 2
 
 
-def _deep_valleys(window: Window, margin: float) -> list[float]:
-    peaks, density = _clearest(window.densities, _DEEP, margin)
-    return [float(window.value(_lowest(density, *pair))) for pair in pairwise(peaks)]
+def _deep_valleys(data: Distribution, window: Window, margin: float) -> list[float]:
+    """The floor of each deep valley, from the levels themselves: smoothing would move it."""
+    peaks, _ = _clearest(window.densities, _DEEP, margin)
+    cuts = []
+    for dark, bright in pairwise(window.value(np.array(peaks)).tolist()):
+        step = (bright - dark) / CELLS
+        ranks = data.below(dark + step * (_LATTICE + 0.5))
+        reach = CELLS // 64
+        counts = ranks[2 * reach :] - ranks[: -2 * reach]
+        cuts.append(dark + step * (_lowest(counts, 0, len(counts)) + reach + 0.5))
+    return cuts
 
 
 def _slight_cuts(
