@@ -1,5 +1,76 @@
+"""The joint spatial and range mean shift."""
+
+import itertools
+import math
+
+import numpy as np
+
 from gpums.backend.cuda.device import Device
+from gpums.backend.cuda.kernel import Kernel
+from gpums.backend.types import Array
+from gpums.backend.window import Window
+
+_THREADS = 512  # FILTER_THREADS in filter.cu
+_WARP = 32
+_TILE_VOXELS = 4 * _THREADS  # several voxels a thread share the cost of the halo
+_IN_REGISTERS = (1, 2, 3, 4)  # channels; 0 stands for any number
+
+FILTER = Kernel(
+    "filter.cu",
+    "mean_shift_filter",
+    tuple(itertools.product(map(np.dtype, ["f4", "f8"]), (0, *_IN_REGISTERS), (True, False))),
+)
 
 
 class Neighbourhood(Device):
-    pass
+    def filter(
+        self, padded: Array, window: Window, bandwidth: float, max_iter: int, tolerance: float
+    ) -> Array:
+        """See the CPU backend."""
+        real, (images, channels) = padded.dtype.type, padded.shape[:2]
+        core = [size - 2 * halo for size, halo in zip(padded.shape[2:], window.halo, strict=True)]
+        out = self.xp.empty((images, channels, *core), real)
+        known = channels if channels in _IN_REGISTERS else 0
+        tile, shared_bytes = self._filter_tile(core, window, channels * padded.itemsize)
+        blocks = images * math.prod(-(-size // step) for size, step in zip(core, tile, strict=True))
+        self.launch(
+            FILTER,
+            (padded.dtype, known, shared_bytes > 0),
+            (blocks,),
+            (min(_THREADS, -(-math.prod(tile) // _WARP) * _WARP),),
+            padded,
+            self.xp.asarray(np.pad(window.rows, [(0, 0), (0, 1)]).astype(np.int32, order="C")),
+            *map(np.int32, (len(window.rows), channels, *core, *window.reach, *tile)),
+            real(bandwidth**2),
+            real((tolerance * bandwidth) ** 2),
+            np.int32(max_iter),
+            out,
+            None if known else self.xp.empty((2, *out.shape), real),
+            np.int64(out.size),
+            shared_bytes=shared_bytes,
+        )
+        return out
+
+    def _filter_tile(
+        self, core: list[int], window: Window, voxel_bytes: int
+    ) -> tuple[list[int], int]:
+        """A block's voxels along z, y and x, and its shared bytes: 0 if the halo does not fit."""
+        tile = [1, 1, min(core[2], _WARP)]  # a warp reads neighbouring banks
+
+        def needed() -> int:
+            return voxel_bytes * math.prod(
+                t + 2 * h for t, h in zip(tile, window.halo, strict=True)
+            )
+
+        chosen = None
+        while True:
+            growing = [axis for axis in range(3) if tile[axis] < core[axis]]
+            full = not growing or math.prod(tile) >= _THREADS  # a voxel for each thread
+            if full and chosen is None:
+                chosen = list(tile), needed() * (needed() <= self.shared_per_block)
+            elif full and needed() <= self.shared_per_multiprocessor // 3:  # leaves room for others
+                chosen = list(tile), needed()
+            if chosen and (not growing or math.prod(tile) >= _TILE_VOXELS):
+                return chosen
+            axis = min(growing, key=lambda axis: tile[axis] / (1 + window.halo[axis]))
+            tile[axis] = min(2 * tile[axis], core[axis])

@@ -1,0 +1,184 @@
+"""The mean-shift filter as a step."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpums.backend import Backend
+from gpums.backend.threads import cpu_count
+from gpums.backend.types import Array
+from gpums.backend.window import Window
+from gpums.errors import GpumsError
+from gpums.execution.block import Box
+from gpums.execution.tiles import Part, Tiling, box_shape, relative
+from gpums.execution.voxels import Voxels
+from gpums.method.bandwidth import is_positive
+from gpums.method.noise import noise_level
+from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
+from gpums.prepare.patches import patches_of
+from gpums.prepare.values import as_floats, float_dtype, inputs_of, origin_of
+
+MAX_ITER = 3
+MAX_WINDOW = 20_000  # voxels: a radius of 79 in 2-D, 16 in 3-D
+TOLERANCE = 0.01  # of the bandwidth
+_MOST_ITERATIONS = 1000
+_NOISE_WIDTHS = 2.5  # the bandwidth in noise σ, for one channel
+_PATCH_SIDE = 8
+_ROUNDS_WELL = 4  # a bandwidth of this many whole numbers loses little to rounding
+_GPU_PAIRS_PER_CORE = 1 << 31  # the CPU is through fewer before CUDA has started
+
+
+@dataclass(frozen=True)
+class Denoise:
+    kind: ClassVar[str] = "mean_shift_filter"
+
+    radius: float
+    spacing: Spacing
+    bandwidth: tuple[float, ...]  # for each channel; 0 where only equal values are near
+    max_iter: int = MAX_ITER
+    keep_dtype: bool = True  # or else integers become floats
+    origin: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_iter, Integral) or not 1 <= self.max_iter <= _MOST_ITERATIONS:
+            raise GpumsError(
+                f"max_iter must be a whole number from 1 to {_MOST_ITERATIONS}, "
+                f"not {self.max_iter!r}"
+            )
+        if not is_positive(self.radius) or not all(
+            b == 0 or is_positive(b) for b in self.bandwidth
+        ):
+            raise GpumsError("the filter's radius and bandwidth must be positive numbers")
+
+    @classmethod
+    def plan(cls, sources: Sequence[Voxels], radius: float, spacing: Spacing) -> "Denoise":
+        """With a range bandwidth from the noise in `sources`."""
+        origin, found = origin_of(sources[0]), []
+        for voxels in sources:
+            radii = radii_of(radius, spacing, voxels)
+            _window(radii)  # refuses before anything is read
+            sides = [_PATCH_SIDE if reach else 1 for reach in radii]
+            if voxels.channel_axis is None:
+                channels = patches_of(voxels, sides, sides, origin)[None]
+            else:
+                sides[voxels.channel_axis] = voxels.image.shape[voxels.channel_axis]
+                patches = patches_of(voxels, sides, sides, origin)
+                channels = np.moveaxis(patches, 1 + voxels.channel_axis, 0)
+            found.append([noise_level(channel) for channel in channels])
+        noise = np.median(found, 0)
+        # Noise alone puts a voxel about √channels σ from its mode.
+        widths = _NOISE_WIDTHS - 1 + math.sqrt(max(np.count_nonzero(noise), 1))
+        bandwidth = tuple(min(widths * sigma, np.finfo(float).max) for sigma in noise.tolist())
+        keep_dtype = bool(origin) or all(b == 0 or b >= _ROUNDS_WELL for b in bandwidth)
+        return cls(float(radius), spacing, bandwidth, MAX_ITER, keep_dtype, origin)
+
+    def apply(self, voxels: Voxels) -> Voxels:
+        if len(self.bandwidth) != (voxels.channels or 1):
+            raise GpumsError(
+                f"the filter has bandwidths for {len(self.bandwidth)} channels, "
+                f"but the image has {voxels.channels or 1}"
+            )
+        radii = radii_of(self.radius, self.spacing, voxels)
+        window, dtype = _window(radii), voxels.image.dtype.newbyteorder("=")
+        if not self.keep_dtype:
+            dtype = float_dtype(dtype)
+        spatial = [axis for axis, radius in enumerate(radii) if radius]
+        halo = dict(zip(spatial[::-1], window.halo[::-1], strict=False))
+        tiling = Tiling(
+            partial(self._filter_tile, window, halo, voxels.channel_axis, dtype),
+            voxels.image.shape,
+            dtype,
+            voxels.device,
+            voxels.channel_axis,
+            cpu_tile=1 << 17,
+            heavy=voxels.image.size * window.size >= _GPU_PAIRS_PER_CORE * cpu_count(),
+        )
+        inputs = inputs_of(voxels, tuple(halo.get(axis, 0) for axis in range(len(radii))))
+        return replace(voxels, image=tiling.run(*inputs, lazy=voxels.is_lazy))
+
+    def _filter_tile(
+        self,
+        window: Window,
+        halo: dict[int, int],
+        channel_axis: int | None,
+        dtype: np.dtype,
+        backend: Backend,
+        box: Box,
+        image: Part,
+        mask: Part | None = None,
+    ) -> Array:
+        xp, values = backend.xp, image.values[relative(box, image.box)]
+        if not any(self.bandwidth):
+            return values.astype(dtype)
+        floats = as_floats(xp, image, mask, self.origin)
+        channels = [] if channel_axis is None else [channel_axis]
+        others = [axis for axis in range(len(box)) if axis not in (*halo, *channels)]
+        order = [*others, *channels, *sorted(halo)]
+        outer = tuple(
+            slice(part.start - halo.get(axis, 0), part.stop + halo.get(axis, 0))
+            for axis, part in enumerate(box)
+        )
+        back = np.argsort(order).tolist()
+        padded = xp.full([box_shape(outer)[axis] for axis in order], np.nan, floats.dtype)
+        padded.transpose(*back)[relative(image.box, outer)] = floats
+        extent = (1, 1, 1, *padded.shape[padded.ndim - len(halo) :])[-3:]
+        padded = padded.reshape(-1, len(self.bandwidth), *extent)
+
+        unit, scales = _scales(self.bandwidth, floats.dtype)
+        scales = xp.asarray(scales.reshape(-1, 1, 1, 1))
+        with np.errstate(over="ignore"):  # what overflows is near nothing, and stays put
+            padded *= scales
+        change = backend.filter(padded, window, unit, self.max_iter, TOLERANCE)
+        change /= scales
+        change = change.reshape([values.shape[axis] for axis in order]).transpose(*back)
+        if dtype.kind == "f":
+            return (values + change).astype(dtype, copy=False)
+        # In wrapping integers, which is exact however wide they are.
+        whole = xp.rint(change).astype("i4" if dtype.itemsize <= 2 else "i8")
+        return (values.astype(whole.dtype) + whole).astype(dtype)
+
+    def at_index(self, axis: int, index: int) -> "Denoise":
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {"spacing": list(self.spacing), "bandwidth": list(self.bandwidth)}
+        return {"kind": self.kind, **asdict(self), **lists}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Denoise":
+        return cls(
+            saved["radius"],
+            checked_spacing(saved["spacing"]),
+            tuple(saved["bandwidth"]),
+            saved["max_iter"],
+            bool(saved["keep_dtype"]),
+            operator.index(saved["origin"]),
+        )
+
+
+def _window(radii: Sequence[float]) -> Window:
+    window = Window((0.0, 0.0, 0.0, *filter(None, radii))[-3:])
+    # The first test keeps an absurd window from being built just to be counted.
+    if math.prod(filter(None, radii)) > MAX_WINDOW or window.size > MAX_WINDOW:
+        raise GpumsError(
+            f"spatial_radius spans {max(radii):g} voxels, which puts over {MAX_WINDOW:,} in each "
+            "window; 2 to 8 voxels is usual, and the radius is in the units of spacing"
+        )
+    return window
+
+
+def _scales(bandwidths: Sequence[float], dtype: np.dtype) -> tuple[float, np.ndarray]:
+    """One bandwidth near 1, whose square cannot overflow, and each channel's factor to match it.
+
+    Equal bandwidths give a power of two, which rounds nothing.
+    """
+    unit, limits = math.frexp(max(bandwidths))[0], np.finfo(dtype)
+    finest = max(bandwidths) * 2.0**-24
+    scales = [unit / max(bandwidth or finest, float(limits.tiny)) for bandwidth in bandwidths]
+    return unit, np.maximum(scales, limits.tiny).astype(dtype)
