@@ -103,6 +103,13 @@ def test_warp_and_block_intrinsics(cuda):
     np.testing.assert_array_equal(out.get().T, expected)
 
 
+def test_subnormal_floats_count_as_zero(cuda):
+    values, result = cuda.asarray(np.float32([1e-40, 1e-40])), cuda.zeros(1, "f4")
+    kernel(cuda, TOTAL)((1,), (32,), (values, np.int32(2), result))
+    assert result.item() == 0
+    assert np.float32(1e-40) * 2 > 0  # the host's mode is as it was
+
+
 def test_thread_order_alternates_and_launches_are_recorded(cupy, emulator):
     out, winners = cupy.zeros(1, "i4"), []
     for _ in range(2):

@@ -44,7 +44,7 @@ class _Request(ctypes.Structure):  # Launch in runtime.cpp
         *((name, ctypes.c_void_p) for name in ("entry", "arguments", "arrays")),
         *((name, ctypes.c_size_t) for name in ("n_arrays", "dynamic_shared", "dynamic_bytes")),
         *((name, ctypes.c_uint * 3) for name in ("grid", "block")),
-        *((name, ctypes.c_uint) for name in ("poison", "reverse")),
+        *((name, ctypes.c_uint) for name in ("poison", "reverse", "flush_subnormals")),
         ("fault_offset", ctypes.c_size_t),
         ("fault", ctypes.c_char * 200),
     ]
@@ -64,6 +64,7 @@ class _Library:
         self.parameters = []
         while (parameter := library.emulated_parameters()[len(self.parameters)]).kind:
             self.parameters.append(parameter)
+        self.only_float32 = {p.size for p in self.parameters if chr(p.kind) == "f"} == {4}
         with _one_launch_at_a_time:
             self.static_bytes = self.runtime.static_shared_bytes(self.entry)
 
@@ -154,7 +155,7 @@ class RawKernel:
             request = _Request(
                 *(library.entry, ctypes.addressof(pointers), spans.ctypes.data, len(spans)),
                 *(library.dynamic_shared(), launch.shared_bytes, launch.grid, launch.block),
-                *(POISON, reverse),
+                *(POISON, reverse, library.only_float32),
             )
             failed = library.runtime.run_grid(ctypes.byref(request))
         if failed:

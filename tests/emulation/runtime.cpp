@@ -4,6 +4,7 @@
 // end of this file, so every load and store is checked for bounds and for shared-memory races.
 
 #include <dlfcn.h>
+#include <fenv.h>
 #include <link.h>
 #include <setjmp.h>
 #include <stdint.h>
@@ -29,7 +30,7 @@ struct Launch {  // mirrored in kernels.py
     unsigned char* dynamic_shared;
     size_t dynamic_bytes;
     Triple grid, block;
-    unsigned poison, reverse;
+    unsigned poison, reverse, flush_subnormals;
     size_t fault_offset;
     char fault[200];
 };
@@ -149,6 +150,22 @@ void locate(void* code) {
     }, nullptr);
 }
 
+// CuPy compiles with -ftz=true. The CPU's switch covers double too, so only float kernels get it.
+struct FloatMode {
+    fenv_t before;
+    explicit FloatMode(bool flush) {
+        fegetenv(&before);
+        fenv_t mode = before;
+#if defined(__x86_64__)
+        mode.__mxcsr |= flush ? 0x8040 : 0;
+#elif defined(__aarch64__)
+        mode.__fpcr |= flush << 24;
+#endif
+        fesetenv(&mode);
+    }
+    ~FloatMode() { fesetenv(&before); }
+};
+
 bool unordered(const Touch& touch) {
     if (touch.time < barrier_time || touch.thread == current) return false;
     return touch.thread / 32 != current / 32 || touch.time >= warp_time[current / 32];
@@ -202,6 +219,7 @@ int run_grid(Launch* request) {
     };
     n_threads = blockDim.x * blockDim.y * blockDim.z;
     for (int i = 0; i < n_threads; i++) fibres[i].index = unravel(i, blockDim);
+    const FloatMode mode(launch->flush_subnormals);
     if (_setjmp(abandon)) {
         for (Fibre& fibre : fibres) fibre.made = false;
         return 1;
