@@ -55,7 +55,7 @@ def _bar_edges(levels: np.ndarray, counts: np.ndarray, marks: np.ndarray) -> np.
     low, high = shown.min(), shown.max()
     gaps = np.diff(np.unique(levels))
     step = np.median(gaps) if len(gaps) else 1.0
-    step = max(min(step, (high - low) / 32 or step), 1e-9 * max(abs(low), abs(high)))
+    step = max(min(step, (high - low) / 32 or step), 1e-13 * max(abs(low), abs(high)))
     width = step * max(math.ceil((high - low) / step / _BARS), 1)
     return low - step / 2 + width * np.arange(-3, (high - low) // width + 5)
 
@@ -65,7 +65,9 @@ def _draw_histogram(axes: Axes, fit: LevelFit, histogram: Histogram, colours: np
         return
     origin = histogram.origin
     levels = plottable(histogram.levels(origin))
-    thresholds, modes = plottable(fit.thresholds - origin), plottable(fit.modes - float(origin))
+    thresholds, modes = plottable(fit.thresholds - origin), plottable(fit.modes) - origin
+    if math.ulp(origin) > 1:
+        modes[:] = np.nan  # float64 has rounded them away
     edges = _bar_edges(levels, histogram.counts, np.r_[thresholds, modes])
     centres = edges[:-1] / 2 + edges[1:] / 2
     bars = np.histogram(levels, edges, weights=histogram.counts)[0]
@@ -146,7 +148,7 @@ def _draw_channels(
     """The voxels and modes in the two channels that have least in common."""
     first, second = 0, values.shape[1] - 1
     if len(values) > 1 and second:
-        with np.errstate(invalid="ignore", divide="ignore"):  # a constant channel
+        with np.errstate(all="ignore"):  # a constant channel
             likeness = np.nan_to_num(np.abs(np.corrcoef(values.T)), nan=2)
         first, second = sorted(map(int, np.unravel_index(likeness.argmin(), likeness.shape)))
     some = np.random.default_rng(0).permutation(len(values))[:_MAX_DOTS]

@@ -12,11 +12,10 @@ from gpums.backend.types import Array
 from gpums.execution.inputs import as_array
 from gpums.model import Fit, Model
 
-READ_BYTES = 1 << 28  # of a lazy image's blocks, for each picture
+READ_BYTES = 1 << 30  # of a lazy image's blocks, for each picture
 _PLANE_SIDE = 800
 _PROFILE_POINTS = 128
 _PROFILE_SIDE = 160
-_THIN_BLOCK = 16  # thinner blocks can be skipped and still leave a picture
 
 Box = dict[str, range]  # by axis; the other axes are at the scene's position
 
@@ -59,7 +58,7 @@ class Scene:
         values = image = as_array(image, "image")
         has_histogram = getattr(model.fits[0], "histogram", None) is not None
         if labels is None or (model.preparation and not has_histogram):
-            voxels = model._prepared(image, mask, None, device)
+            voxels = model.prepared(image, mask, None, device)
             labels = model.label(voxels) if labels is None else labels
             values = image if has_histogram else voxels.image
         names = _axis_names(image.ndim, model.channel_axis, axes)
@@ -99,7 +98,7 @@ class Scene:
         return cuts[: len(boxes)], cuts[len(boxes) :]
 
     def _box(self, limits: dict[str, int], whole: str | None = None) -> Box:
-        """At most `limits` indices an axis; past the budget, skip thin blocks and crop others."""
+        """At most `limits` indices an axis; past the budget, skip slabs and crop other blocks."""
         sizes = self.sizes
         box = {axis: _thinned(range(sizes[axis]), limit) for axis, limit in limits.items()}
         if not hasattr(self.labels, "dask"):
@@ -112,12 +111,13 @@ class Scene:
         def touched(axis: str) -> int:
             return len({index // block[axis] for index in box[axis]})
 
-        while math.prod(map(touched, box)) > affordable:
+        while (cost := math.prod(map(touched, box))) > affordable:
             # A profile needs its length more than its width.
             axis = max(box, key=lambda a: touched(a) / (8 if a == whole else 1) * (touched(a) > 1))
-            indices = box[axis]
-            if axis == whole or block[axis] <= _THIN_BLOCK:
-                box[axis] = _thinned(range(sizes[axis]), len(indices) * 7 // 8)
+            indices, count = box[axis], touched(axis)
+            if axis == whole or all(4 * block[axis] <= block[a] for a in box if a != axis):
+                count = int(affordable) if cost == count else count * 7 // 8
+                box[axis] = _thinned(range(sizes[axis]), count)
             else:
                 length = max((indices.stop - indices.start) * 7 // 8, 1)
                 start = max(self.position[axis] - length // 2, 0)

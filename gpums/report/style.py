@@ -39,5 +39,5 @@ def describe(position: dict[str, int]) -> str:
 
 
 def plottable(values: np.ndarray) -> np.ndarray:
-    """As float64, kept to where differences and squares stay finite."""
-    return np.clip(np.asarray(values, float), -1e150, 1e150)
+    """As float64, kept to where sums and differences stay finite."""
+    return np.clip(np.asarray(values, float), -1e300, 1e300)
