@@ -165,7 +165,7 @@ class Model:
 
         `ignore_value` defaults to the fit's. Data far outside the fitted range gives a warning.
         """
-        voxels = self._prepared(image, mask, ignore_value, device)
+        voxels = self.prepared(image, mask, ignore_value, device)
         self._warn_if_far(voxels)
         return self.label(voxels)
 
@@ -178,7 +178,7 @@ class Model:
         device: str = "auto",
     ) -> "Model":
         """The same classes, with `counts` taken on `image`."""
-        voxels = self._prepared(image, mask, ignore_value, device)
+        voxels = self.prepared(image, mask, ignore_value, device)
         channel_axis = math.inf if voxels.channel_axis is None else voxels.channel_axis
         fit_axes = tuple(axis - (axis > channel_axis) for axis in voxels.fit_axes)
         labels = Voxels(self.label(voxels), fit_axes=fit_axes, device=device)
@@ -194,7 +194,8 @@ class Model:
         fits: Any = self.fits
         return fits[0].label(fits, voxels, np.min_scalar_type(self.n_classes))
 
-    def _prepared(self, image: Array, mask: Any, ignore_value: float | None, device: str) -> Voxels:
+    def prepared(self, image: Array, mask: Any, ignore_value: float | None, device: str) -> Voxels:
+        """The image as the fits see it."""
         voxels = voxels_of(
             image,
             mask=mask,

@@ -20,15 +20,16 @@ struct PackedCounts {
         for (u32 i = threadIdx.x; i * PER_WORD < bins; i += blockDim.x) words[i] = 0;
     }
 
-    __device__ __forceinline__ void add_shared(u32 bin, u32 count) const {
-        const u32 shift = bin % PER_WORD * BITS;
-        const u32 before = atomicAdd(words + bin / PER_WORD, count << shift) >> shift;
-        if ((before & FULL) + count > FULL) settle(table, bins, bin, before);
+    // Takes no branch: a count of 0 goes to a word of the lane's own, where it holds nobody up.
+    // Returns the word as it was, for `wrapped` and `settle`.
+    __device__ __forceinline__ u32 add_shared(u32 bin, u32 count) const {
+        return atomicAdd(words + (count ? bin / PER_WORD : threadIdx.x % WARP), count << shift(bin));
     }
 
-    __device__ __forceinline__ void add(u32 bin, u32 count) const {
-        if (bin < bins && count <= FULL) add_shared(bin, count);
-        else atomicAdd(table + bin, u64(count));
+    static __device__ __forceinline__ u32 shift(u32 bin) { return bin % PER_WORD * BITS; }
+
+    static __device__ __forceinline__ bool wrapped(u32 bin, u32 count, u32 before) {
+        return (~before & FULL << shift(bin)) < count << shift(bin);
     }
 
     // The counter wrapped and carried one into the next of its word, which may have wrapped too.
@@ -37,13 +38,18 @@ struct PackedCounts {
             atomicAdd(table + bin, u64(FULL) + 1);
             if (++bin % PER_WORD == 0 || bin == bins) return;
             atomicAdd(table + bin, ~0ull);
-            before >>= BITS;
-        } while ((before & FULL) == FULL);
+        } while (wrapped(bin, 1, before));
+    }
+
+    __device__ __forceinline__ void add(u32 bin, u32 count) const {
+        if (bin >= bins || count > FULL) atomicAdd(table + bin, u64(count));
+        else if (const u32 before = add_shared(bin, count); wrapped(bin, count, before))
+            settle(table, bins, bin, before);
     }
 
     __device__ __forceinline__ void flush() const {
         for (u32 bin = threadIdx.x; bin < bins; bin += blockDim.x)
-            if (const u32 count = words[bin / PER_WORD] >> bin % PER_WORD * BITS & FULL)
+            if (const u32 count = words[bin / PER_WORD] >> shift(bin) & FULL)
                 atomicAdd(table + bin, u64(count));
     }
 };
@@ -74,7 +80,7 @@ struct Window {
 
 // Without WINDOWED, a value's bin is its top 16 bits.
 template <typename T, bool WINDOWED, bool MASKED, int BITS>
-__global__ void __launch_bounds__(1024) histogram(
+__global__ void __launch_bounds__(1024, 1) histogram(
     const T* __restrict__ values, const u8* __restrict__ mask, i64 length, u32 parts,
     T ignore, bool ignoring, const T* __restrict__ firsts, const T* __restrict__ lasts,
     const int* __restrict__ exponents, u32 columns, u32 shared_bins, u64* __restrict__ tables) {
@@ -89,16 +95,31 @@ __global__ void __launch_bounds__(1024) histogram(
 
     u32 common = 0, latest = 0, hits = 0, held = 0;
     auto count = [&](i64, auto pack, auto usable) {
+        // All of a pack's atomics are under way before the first result is looked at.
+        constexpr int N = decltype(pack)::SIZE;
+        u32 bins[N], added[N], before[N];
+        bool wrapped = false;
 #pragma unroll
-        for (int i = 0; i < pack.SIZE; i++) {
+        for (int i = 0; i < N; i++) {
             const T x = pack[i];
             // 16-bit values have a bin each, so the caller drops the ignored one afterwards.
-            if ((MASKED && !usable[i]) || (sizeof(T) > 2 && ignoring && x == ignore)) continue;
-            latest = WINDOWED ? window.bin(x) : u32(bit_cast<Bits>(x) >> (8 * sizeof(T) - 16));
-            if (latest == common) hits++;
-            else if (WINDOWED) counts.add(latest, 1);
-            else counts.add_shared(latest, 1);
+            const bool used = (!MASKED || usable[i]) && !(sizeof(T) > 2 && ignoring && x == ignore);
+            bins[i] = WINDOWED ? window.bin(x) : u32(bit_cast<Bits>(x) >> (8 * sizeof(T) - 16));
+            const bool rare = used && bins[i] != common;
+            const bool shared = !WINDOWED || bins[i] < shared_bins;
+            hits += used && !rare;
+            latest = used ? bins[i] : latest;
+            added[i] = rare && shared;
+            before[i] = counts.add_shared(bins[i], added[i]);
+            if (rare && !shared) atomicAdd(counts.table + bins[i], 1ull);
         }
+#pragma unroll
+        for (int i = 0; i < N; i++) wrapped |= counts.wrapped(bins[i], added[i], before[i]);
+        if (!wrapped) return;
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            if (counts.wrapped(bins[i], added[i], before[i]))
+                counts.settle(counts.table, shared_bins, bins[i], before[i]);
     };
     auto reconsider_common = [&] {
         held += hits;
@@ -109,7 +130,7 @@ __global__ void __launch_bounds__(1024) histogram(
         }
         hits = 0;
     };
-    walk_row<4, MASKED>(values, mask, length, parts, count, reconsider_common);
+    walk_row<MASKED ? 2 : 4, MASKED>(values, mask, length, parts, count, reconsider_common);
     if (held + hits) counts.add(common, held + hits);
     __syncthreads();
 

@@ -13,7 +13,7 @@ __device__ __forceinline__ u32 cuts_below(T x, const T* __restrict__ cuts, u32 c
 }
 
 template <typename T, typename Label>
-__global__ void __launch_bounds__(256) label(
+__global__ void __launch_bounds__(256, 2) label(
     const T* __restrict__ values, const u8* __restrict__ mask, i64 length, u32 parts,
     T ignore, bool ignoring, const T* __restrict__ all_cuts, u32 n_cuts,
     const Label* __restrict__ bases, Label* __restrict__ labels) {

@@ -11,7 +11,9 @@ from gpums.execution.voxels import Voxels
 from gpums.levels.fit import LevelFit, threshold_array
 from gpums.levels.histogram import EXACT_INTEGERS, Histogram
 from gpums.levels.summarise import summarise
+from gpums.method.auto import find_classes
 from gpums.method.classes import Classes
+from gpums.method.tracking import track_classes
 from gpums.method.valleys import find_valleys
 from gpums.options import Options
 
@@ -58,12 +60,8 @@ def _fit_group(
             find_valleys(backend, *p, options.bandwidth) if len(p[0]) else None for p in points
         ]
     elif len(points) == 1:
-        from gpums.method.auto import find_classes
-
         found = [find_classes(backend, *points[0], options.bandwidth, options.n_classes)]
     else:
-        from gpums.method.tracking import track_classes
-
         found = track_classes(backend, points, options.bandwidth, options.n_classes)
     return [
         _on_bin_edges(classes, histogram, levels, origin, dtype)

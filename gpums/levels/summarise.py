@@ -56,7 +56,7 @@ def _of_wide_integers(sources: Sequence[Voxels]) -> list[Histogram]:
     """Most wide integers are small, so try those exactly before the type's whole range."""
     kind, limits = sources[0].dtype.type, np.iinfo(sources[0].dtype)
     rows = math.prod(sources[0].fit_shape)
-    first = max(limits.min, -INTEGER_BINS // 2)
+    first = max(limits.min, -INTEGER_BINS // 4)
     small = _windows(rows, kind(first), kind(first + INTEGER_BINS - 1), 0)
     histograms, overflowed = _in_windows(sources, small)
     if overflowed:

@@ -60,7 +60,7 @@ def leading_counts(values, kept):
 def situations(dtype):
     rng = np.random.default_rng(1)
     for shape, offset, masked in [
-        ((1, 40_003), 1, False),
+        ((1, 70_003), 1, False),
         ((3, 2_501), 3, True),
         ((2, 3), 0, False),
     ]:

@@ -1,35 +1,64 @@
 """Numba loops over one row of grey levels. Importing this module loads Numba."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from gpums.backend.cpu.jit import jit
 
-_TILE = 2048  # bins are worked out a tile at a time, in vector registers, and counted after
+_TILE = 1024  # bins are worked out a tile at a time, in vector registers, and counted after
+_AHEAD_BYTES = 4096
 
 
-@jit
-def count_bytes(words: np.ndarray, table: np.ndarray) -> None:
-    """A table for each byte of the word, so that equal neighbours do not wait for each other."""
-    tables = np.zeros((8, 256 + 16), np.uint32)  # padded against cache aliasing
-    for word in words:
-        for lane in range(8):
-            tables[lane, (word >> np.uint64(8 * lane)) & np.uint64(255)] += np.uint32(1)
-    for lane in range(8):
-        for level in range(256):
-            table[level] += tables[lane, level]
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Counting keeps the core too busy to run ahead to the next loads. No address faults."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return types.void(types.uintp), generate
 
 
 @jit
 def count_shorts(words: np.ndarray, table: np.ndarray) -> None:
+    """Count the 16-bit quarters of 64-bit `words`, a cache line at a time."""
     low = np.uint64(0xFFFF)
-    for i in range(len(words) // 2):
-        first, second = words[2 * i], words[2 * i + 1]
-        if first == second and first == (first & low) * np.uint64(0x0001000100010001):
-            table[first & low] += np.uint32(8)  # padding and background come in runs
-            continue
-        for lane in range(4):
-            table[(first >> np.uint64(16 * lane)) & low] += np.uint32(1)
-            table[(second >> np.uint64(16 * lane)) & low] += np.uint32(1)
+    for line in range(len(words) // 8):
+        _prefetch(words.ctypes.data + np.uintp(64 * line + _AHEAD_BYTES))
+        first = words[8 * line]
+        if first == words[8 * line + 7] and first == (first & low) * np.uint64(0x0001000100010001):
+            differences = np.uint64(0)
+            for i in range(8):
+                differences |= words[8 * line + i] ^ first
+            if differences == 0:  # padding comes in runs, whose increments would queue up
+                table[first & low] += np.uint32(32)
+                continue
+        for i in range(8):
+            word = words[8 * line + i]
+            for quarter in range(4):
+                table[(word >> np.uint64(16 * quarter)) & low] += np.uint32(1)
+
+
+@jit
+def count_bytes(words: np.ndarray, table: np.ndarray) -> None:
+    """Counting bytes in pairs takes half as many increments."""
+    pairs = np.zeros(1 << 16, np.uint32)
+    count_shorts(words, pairs)
+    for high in range(256):
+        row = pairs[256 * high : 256 * high + 256]
+        total = np.uint32(0)
+        for low in range(256):
+            table[low] += row[low]
+            total += row[low]
+        table[high] += total
 
 
 @jit
@@ -50,13 +79,19 @@ def _tally(
     if ignore is not None:
         for i in range(len(values)):
             bins[i] = spare if values[i] == ignore else bins[i]
+    first = bins[0]
     differences = np.uint32(0)
     for i in range(len(values)):
-        differences |= bins[i] ^ bins[0]
+        differences |= bins[i] ^ first
     if differences == 0:
-        table[bins[0]] += np.uint32(len(values))
+        table[first] += np.uint32(len(values))
         return
-    for i in range(len(values)):
+    ahead = values.ctypes.data + np.uintp(2 * _TILE * values.itemsize)
+    for group in range(len(values) // 8):
+        _prefetch(ahead + np.uintp(8 * group * values.itemsize))
+        for i in range(8):
+            table[bins[8 * group + i]] += np.uint32(1)
+    for i in range(len(values) // 8 * 8, len(values)):
         table[bins[i]] += np.uint32(1)
 
 
@@ -118,3 +153,30 @@ def count_integers(
             inside = (x >= first) & (x <= last)
             bins[i] = np.uint64(x - first) >> np.uint64(shift) if inside else outside
         _tally(bins, tile, mask, ignore, start, table)
+
+
+@jit
+def label(
+    values: np.ndarray,
+    mask: np.ndarray | None,
+    ignore: np.generic | None,
+    cuts: np.ndarray,
+    base: int,
+    out: np.ndarray,
+) -> None:
+    """Byte labels by comparison with `cuts`, which come in rows of three."""
+    for start in range(0, len(values), 4 * _TILE):
+        tile, labels = values[start : start + 4 * _TILE], out[start : start + 4 * _TILE]
+        for row in range(len(cuts)):
+            a, b, c = cuts[row, 0], cuts[row, 1], cuts[row, 2]
+            for i in range(len(tile)):
+                x = tile[i]
+                label = (labels[i] if row else base) + (x > a) + (x > b) + (x > c)
+                labels[i] = label if np.isfinite(x) else 0
+        if mask is not None:
+            usable = mask[start : start + 4 * _TILE]
+            for i in range(len(tile)):
+                labels[i] = labels[i] if usable[i] else 0
+        if ignore is not None:
+            for i in range(len(tile)):
+                labels[i] = 0 if tile[i] == ignore else labels[i]

@@ -10,7 +10,9 @@ from gpums.backend.types import Cuts, Piece, Windows, leading_bits
 
 _TILE_BYTES = 1 << 18  # NumPy's temporaries stay in cache
 _BINCOUNT_SECONDS = 2e-9  # a voxel
-_MAX_COMPARISONS = 48  # more cuts are searched
+_COMPARISON_SECONDS = 1e-10
+_MAX_COMPARISONS = 48  # more cuts are looked up or searched
+_MIN_PAIRED_BYTES = 1 << 16  # fewer do not repay a table of byte pairs
 
 
 class Levels(Device):
@@ -27,9 +29,13 @@ class Levels(Device):
 
     def label(self, piece: Piece, cuts: Cuts, out: np.ndarray) -> None:
         """Write each voxel's label: 0 where it is masked, ignored or not finite."""
+        count = cuts.values.shape[1]
+        few = 0 < count <= _MAX_COMPARISONS and out.dtype == np.uint8
+        in_loops = few and repays_numba(piece.values.size * count * _COMPARISON_SECONDS)
+        write = _label_in_loops if in_loops else _label
         for row, values in enumerate(piece.values):
-            mask = None if piece.mask is None else piece.mask[row]
-            _label(values, mask, piece.ignore, cuts.values[row], cuts.base[row], out[row])
+            mask = None if piece.mask is None else piece.mask[row].view(np.uint8)
+            write(values, mask, piece.ignore, cuts.values[row], cuts.base[row], out[row])
 
 
 def _window(windows: Windows | None, row: int) -> tuple[Any, Any, Any] | None:
@@ -43,6 +49,14 @@ def _window(windows: Windows | None, row: int) -> tuple[Any, Any, Any] | None:
 
 def _bits(values: np.ndarray) -> np.ndarray:
     return values.view(f"u{values.itemsize}")
+
+
+def _read_only(array: Any) -> Any:
+    """So that one compiled loop serves both writable and read-only arrays."""
+    if array is not None:
+        array = array.view()
+        array.flags.writeable = False
+    return array
 
 
 def _tiles(values: np.ndarray) -> list[slice]:
@@ -73,20 +87,19 @@ def _count_in_loops(
 ) -> None:
     from gpums.backend.cpu import level_loops as loops
 
-    values = values.view()
-    values.flags.writeable = False  # so that one compiled version serves both kinds of array
+    values, mask = _read_only(values), _read_only(mask)
     if window is not None:
         loop = loops.count_floats if values.dtype.kind == "f" else loops.count_integers
         loop(values, mask, ignore, table, *window)
-    elif mask is not None or values.itemsize > 2:
+    elif mask is not None or values.itemsize > 2 or len(values) < _MIN_PAIRED_BYTES:
         loops.count_leading_bits(values, mask, ignore, table, _bits(values))
     else:
-        head = min(-values.ctypes.data % 8 // values.itemsize, len(values))
-        tail = len(values) - (len(values) - head) % 16
+        head = -values.ctypes.data % 8 // values.itemsize
+        tail = len(values) - (len(values) - head) % 64
         loop = loops.count_bytes if values.itemsize == 1 else loops.count_shorts
         loop(values[head:tail].view(np.uint64), table)
         if head or tail < len(values):
-            _count(np.concatenate([values[:head], values[tail:]]), None, None, table, None)
+            np.add.at(table, _bits(np.concatenate([values[:head], values[tail:]])), 1)
         if ignore is not None:
             table[_bits(ignore)] = 0
 
@@ -96,7 +109,7 @@ def _label(
 ) -> None:
     flags = np.empty(min(len(values), _TILE_BYTES // values.itemsize), bool)
     lookup = None
-    if len(cuts) > _MAX_COMPARISONS // 3 and values.itemsize <= 2:
+    if len(cuts) > _MAX_COMPARISONS and values.itemsize <= 2:
         levels = np.arange(1 << 8 * values.itemsize, dtype=_bits(values).dtype).view(values.dtype)
         lookup = (np.searchsorted(cuts, levels) + base).astype(out.dtype)
     for tile in _tiles(values):
@@ -112,10 +125,21 @@ def _label(
                 np.greater(x, cut, out=flag)
                 np.add(labels if index else base, ones, out=labels)
         if mask is not None:
-            np.not_equal(mask[tile].view(np.uint8), 0, out=flag)
+            np.not_equal(mask[tile], 0, out=flag)
             labels *= ones
         if ignore is not None:
             np.not_equal(x, ignore, out=flag)
             labels *= ones
         if x.dtype.kind == "f" and not np.isfinite(x, out=flag).all():
             labels *= ones
+
+
+def _label_in_loops(
+    values: np.ndarray, mask: Any, ignore: Any, cuts: np.ndarray, base: Any, out: np.ndarray
+) -> None:
+    from gpums.backend.cpu import level_loops as loops
+
+    never_passed = np.inf if cuts.dtype.kind == "f" else np.iinfo(cuts.dtype).max
+    threes = np.full((-(-len(cuts) // 3), 3), never_passed, cuts.dtype)
+    threes.ravel()[: len(cuts)] = cuts
+    loops.label(_read_only(values), _read_only(mask), ignore, threes, base, out)

@@ -1,5 +1,6 @@
 """Find, compile and cache the CUDA kernels."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -38,10 +39,8 @@ class Kernel:
 
     @property
     def source(self) -> str:
-        """The file with the shared header written in, so that CuPy's cache key covers both."""
-        header, body = ((FOLDER / name).read_text("utf-8") for name in ("common.cuh", self.file))
-        body = body.replace('#include "common.cuh"', "")
-        return f'#line 1 "common.cuh"\n{header}\n#line 1 "{self.file}"\n{body}'
+        """The file with its headers written in, so that CuPy's cache key covers them."""
+        return _with_headers(self.file)
 
     @property
     def expressions(self) -> list[str]:
@@ -50,6 +49,15 @@ class Kernel:
     def expression(self, variant: Variant) -> str:
         words = [C_TYPES[v] if isinstance(v, np.dtype) else str(v).lower() for v in variant]
         return f"{self.name}<{', '.join(words)}>" if words else self.name
+
+
+def _with_headers(file: str) -> str:
+    lines = [f'#line 1 "{file}"']
+    for number, line in enumerate((FOLDER / file).read_text("utf-8").splitlines(), start=1):
+        if included := re.fullmatch(r'#include "(.+)"', line):
+            line = f'{_with_headers(included[1])}\n#line {number + 1} "{file}"'
+        lines.append(line)
+    return "\n".join(lines) + "\n"
 
 
 @cache
