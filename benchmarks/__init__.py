@@ -1,0 +1,1 @@
+"""gpums beside its peers. Run ``python -m benchmarks`` in the checkout."""
