@@ -253,6 +253,7 @@ def test_launch_limits(cupy, emulator):
         "x.max(initial=0)",
         "cupy.add(x, x, where=x > 0)",
         "cupy.take(x, x, mode='clip')",
+        "x.argsort(kind='heapsort')",
         "cupy.insert",
         "range(x[1])",
         "x.set(host.astype('f4'))",

@@ -1,6 +1,7 @@
 """How the classes were found, and how they change through the stack."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,8 @@ from gpums.levels.histogram import Histogram
 from gpums.model import Fit
 from gpums.report.sample import Cut, Scene
 from gpums.report.style import FAINT, INK, class_colours, describe, finish_chart, plottable
+
+Look = dict[str, Any]
 
 _BARS = 256
 _TAIL = 1e-4  # of the voxels at each end may fall outside the histogram
@@ -90,7 +93,12 @@ def _draw_histogram(axes: Axes, fit: LevelFit, histogram: Histogram, colours: np
         heights = kernel @ bars * min(width / (fit.bandwidth * math.sqrt(2 * math.pi)), 1)
         axes.plot(centres, heights, color=INK, lw=1.3, label=f"density, σ = {fit.bandwidth:.4g}")
     if (known := np.isfinite(modes)).any():
-        dots = {"c": colours[1:][: len(modes)][known], "edgecolors": INK, "zorder": 3, "s": 42}
+        dots: Look = {
+            "c": colours[1:][: len(modes)][known],
+            "edgecolors": INK,
+            "zorder": 3,
+            "s": 42,
+        }
         axes.scatter(modes[known], np.interp(modes[known], centres, heights), **dots)
         axes.plot([], [], "o", mfc="white", mec=INK, label="mode")
     if len(thresholds):
@@ -100,7 +108,7 @@ def _draw_histogram(axes: Axes, fit: LevelFit, histogram: Histogram, colours: np
         digits = 3 + max(math.ceil(math.log10(np.abs(edges).max() / span)), 0)
         digits = max(digits, min(len(f"{np.abs(edges).max():.0f}"), 6))
         for threshold in thresholds[np.diff(thresholds, prepend=-np.inf) > span / 16]:
-            words = {"transform": place, "fontsize": 8, "color": INK, "ha": "center"}
+            words: Look = {"transform": place, "fontsize": 8, "color": INK, "ha": "center"}
             axes.text(threshold, 0.86, f"{threshold:.{digits}g}", **words)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="upper right", ncols=3, fontsize=8, frameon=False, borderaxespad=0)
@@ -120,7 +128,7 @@ def _stack(
     for bars, top, colour in zip(table, table.cumsum(0), colours[1:], strict=True):
         if len(used := np.flatnonzero(bars)):
             part = slice(used[0], used[-1] + 1)
-            look = {"fill": True, "color": colour, "alpha": 0.75, "lw": 0}
+            look: Look = {"fill": True, "color": colour, "alpha": 0.75, "lw": 0}
             axes.stairs(
                 top[part], edges[used[0] : used[-1] + 2], baseline=(top - bars)[part], **look
             )
@@ -152,10 +160,10 @@ def _draw_channels(
             likeness = np.nan_to_num(np.abs(np.corrcoef(values.T)), nan=2)
         first, second = sorted(map(int, np.unravel_index(likeness.argmin(), likeness.shape)))
     some = np.random.default_rng(0).permutation(len(values))[:_MAX_DOTS]
-    dots = {"s": 4, "alpha": 0.35, "linewidths": 0, "rasterized": True}
+    dots: Look = {"s": 4, "alpha": 0.35, "linewidths": 0, "rasterized": True}
     axes.scatter(values[some, first], values[some, second], c=colours[labels[some]], **dots)
     modes = plottable(fit.modes).reshape(len(fit.modes), -1)
-    marks = {"c": colours[1 : len(modes) + 1], "edgecolors": INK, "s": 60}
+    marks: Look = {"c": colours[1 : len(modes) + 1], "edgecolors": INK, "s": 60}
     axes.scatter(modes[:, first], modes[:, second], **marks)
     finish_chart(axes, "Voxels and modes", f"channel {first}", f"channel {second}")
 

@@ -86,6 +86,8 @@ def _check_call(qualified_name, args, keywords):
         raise TypeError(f"{qualified_name}() got an unexpected keyword argument {unknown.pop()!r}")
     if len(args) > len(parameters) and not any(p.startswith("*") for p in parameters):
         raise TypeError(f"{qualified_name}() takes at most {len(parameters)} arguments")
+    if keywords.get("kind") not in (None, "stable") or (name == "astype" and "casting" in keywords):
+        raise ValueError(f"{qualified_name}() names that keyword, but does not support it")
     for parameter, value in [*zip(parameters, args, strict=False), *keywords.items()]:
         if parameter in OPERANDS and isinstance(value, list | tuple) and name not in UPLOADS:
             raise TypeError(f"{qualified_name}(): {parameter} must be a device array")
