@@ -57,11 +57,9 @@ def read_frames(path: Path) -> list[Frame]:
         header = _pydicom(path).dcmread(path, stop_before_pixels=True, force=True)
         if not header.get("Rows"):
             kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
-            if not kind or kind.name == kind or "Image" in kind.name:
-                if kind and kind.is_private:
-                    return []
-                raise GpumsError(f"{path} is truncated, or is not a DICOM image")
-            return []
+            if kind and (kind.is_private or (kind.name != kind and "Image" not in kind.name)):
+                return []
+            raise GpumsError(f"{path} is truncated, or is not a DICOM image")
         count = int(header.get("NumberOfFrames") or 1)
         syntax = header.file_meta.get("TransferSyntaxUID")
         is_packed = syntax is not None and (syntax.is_compressed or syntax.is_deflated)
@@ -143,7 +141,7 @@ def frame_source(name: Path, frames: list[Frame], lead: dict[str, int], request:
     source = Source(str(name), shape, dtype, (1,) * len(lead) + first.shape, read)
     axes = "".join(lead) + "YXS"[: len(first.shape)]
     if first.photometric == "PALETTE COLOR":
-        source, axes = apply_palette(source, axes, _palette(first))
+        source, axes = apply_palette(source, axes, _palette(first), request)
     notes = (MIN_IS_WHITE_NOTE,) if inverted else ()
     return Image(source, axes, padding=None if math.isnan(fill) else fill, notes=notes)
 

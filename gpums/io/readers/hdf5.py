@@ -67,10 +67,8 @@ def _is_plain(dataset: Any) -> bool:
     """Whether the bytes are as NumPy would have them, with no unused bits."""
     stored = dataset.id.get_type()
     return (
-        (dataset.dtype.kind in "iu"
-        and stored.get_precision() == 8 * dataset.dtype.itemsize)
-        or (dataset.dtype.kind == "f" and stored.get_size() == dataset.dtype.itemsize)
-    )
+        dataset.dtype.kind in "iu" and stored.get_precision() == 8 * dataset.dtype.itemsize
+    ) or (dataset.dtype.kind == "f" and stored.get_size() == dataset.dtype.itemsize)
 
 
 def _virtual_parts(holder: Path, dataset: Any) -> list[Path]:

@@ -11,7 +11,7 @@ from gpums.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.formats import SUFFIXES, VENDOR_SUFFIXES, is_dicom, open_file, suffix_of
 from gpums.io.readers.request import Request, reading
-from gpums.io.readers.slices import open_slices
+from gpums.io.readers.slices import name_pattern, open_slices
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(::.*)?://")
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -78,10 +78,11 @@ def _visible_files(paths: Iterable[Path]) -> list[Path]:
 def _open_folder(folder: Path, request: Request) -> Image:
     if is_store(folder):
         return _open_zarr(folder, request)
-    if image := _open_files(folder, _visible_files(folder.iterdir()), request):
+    is_export = (folder / "DICOMDIR").exists()  # whose top holds a viewer and its pictures
+    if not is_export and (image := _open_files(folder, _visible_files(folder.iterdir()), request)):
         return image
-    nested = (path for depth in range(1, _DICOM_DEPTH) for path in folder.glob("*/" * depth + "*"))
-    if dicoms := [path for path in _visible_files(nested) if path.is_file() and is_dicom(path)]:
+    nested = (path for depth in range(_DICOM_DEPTH) for path in folder.glob("*/" * depth + "*"))
+    if dicoms := _dicom_files(_visible_files(nested)):
         return _open_dicoms(folder, dicoms, request)
     raise GpumsError(f"{folder} holds no image files")
 
@@ -91,11 +92,16 @@ def _open_files(name: Path, files: list[Path], request: Request) -> Image | None
     if request.shape is None:  # otherwise a .bin or .raw file is a stray
         files = [file for file in files if SUFFIXES.get(suffix_of(file)) != "raw"]
     named = [f for f in files if is_image_file(f) and SUFFIXES.get(suffix_of(f)) != "dicom"]
-    others = sorted(set(files) - set(named))
-    dicoms = [f for f in others if f.name != "DICOMDIR" and f.is_file() and is_dicom(f)]
+    dicoms = _dicom_files(list(set(files) - set(named)))
     if dicoms and len(dicoms) >= len(named):
         return _open_dicoms(name, dicoms, request)
     return open_slices(name, named, request) if named else None
+
+
+def _dicom_files(files: list[Path]) -> list[Path]:
+    """DICOM files, and those named like them: one cut short must be reported, not skipped."""
+    patterns = {name_pattern(file) for file in files if file.is_file() and is_dicom(file)}
+    return [file for file in files if name_pattern(file) in patterns]
 
 
 def _open_dicoms(name: Path, files: list[Path], request: Request) -> Image:

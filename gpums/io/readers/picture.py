@@ -36,7 +36,7 @@ def open_image(path: Path, request: Request) -> Image:
     source = Source(str(path), shape, np.dtype(np.uint8), shape, partial(_read, path, mode, turned))
     axes = "YXS"[: len(shape)]
     if palette is not None:
-        source, axes = apply_palette(source, axes, palette)
+        source, axes = apply_palette(source, axes, palette, request)
     if is_jpeg and request.as_mask:
         source = source.map(partial(np.less, 127))  # JPEG rings around every edge
     notes = ("the picture was turned upright, as its EXIF orientation asks",) if turned else ()

@@ -34,4 +34,4 @@ def open_image(path: Path, request: Request) -> Image:
 def _read(path: Path, region: Region) -> np.ndarray:
     pixels = imagecodecs.png_decode(path.read_bytes())
     # Alpha is the last sample, and lies outside the region.
-    return pixels[(*region, 0) if pixels.ndim > len(region) else region]
+    return (pixels[..., 0] if pixels.ndim > len(region) else pixels)[region]

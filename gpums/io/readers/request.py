@@ -70,8 +70,9 @@ def reading(path: Path | str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = getattr(error, "strerror", None) or one_line(error) or type(error).__name__
+        name = getattr(error, "filename", None) or path
         hint = "" if isinstance(error, OSError | MemoryError) else "damaged or unsupported: "
-        raise GpumsError(f"cannot read {path}: {hint}{cause[:300]}") from error
+        raise GpumsError(f"cannot read {name}: {hint}{cause[:300]}") from error
     finally:
         _is_reading.reset(token)
 

@@ -32,6 +32,11 @@ def natural_key(path: Path) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
 
 
+def name_pattern(path: Path) -> str:
+    """What the files of one numbered run have in common."""
+    return _DIGITS.sub("#", _plain_name(path))
+
+
 def _plain_name(path: Path) -> str:
     suffix = path.suffix.lower()
     return str(path).lower().removesuffix(suffix) + _SAME_SUFFIX.get(suffix, suffix)
@@ -74,7 +79,7 @@ def _choose_series(
     """Tell the numbered run from previews, masks and other runs in the same folder."""
     groups = defaultdict(list)
     for file in files:
-        groups[_DIGITS.sub("#", _plain_name(file))].append(file)
+        groups[name_pattern(file)].append(file)
     runs = [run for run in groups.values() if len(run) > 1]
     strays = [run[0] for run in groups.values() if len(run) == 1]
     if not runs or len(strays) >= max(map(len, runs)):  # the names follow no pattern

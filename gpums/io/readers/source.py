@@ -162,7 +162,7 @@ def _read_mapped(
     source: Source, function: Callable[[np.ndarray], np.ndarray], region: Region
 ) -> np.ndarray:
     ndim = len(source.shape)
-    return function(source.read(region[:ndim]))[(..., *region[ndim:])]
+    return function(source.read(region[:ndim]))[(slice(None),) * ndim + region[ndim:]]
 
 
 def _read_first(source: Source, axis: int, region: Region) -> np.ndarray:

@@ -159,7 +159,8 @@ def _interpret(path: Path, image: Image, page: TiffPage, request: Request) -> Im
     imagej = page.parent.imagej_metadata or {}
     if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and "C" not in axes:
         palette = page.colormap.T
-        source, axes = apply_palette(source, axes, palette >> 8 if palette.max() > 255 else palette)
+        palette = palette >> 8 if palette.max() > 255 else palette
+        source, axes = apply_palette(source, axes, palette, request)
     elif photometric == PHOTOMETRIC.MINISWHITE and not request.as_mask:
         # Not for masks: ImageJ and tifffile mark theirs min-is-white, and mean nonzero as inside.
         source = source.map(partial(invert, bits=page.bitspersample))

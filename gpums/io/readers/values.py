@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from gpums.io.readers.request import Request
 from gpums.io.readers.source import Source
 
 MIN_IS_WHITE_NOTE = "the file stores white as its lowest value, so its values were inverted"
@@ -14,12 +15,15 @@ MIN_IS_WHITE_NOTE = "the file stores white as its lowest value, so its values we
 _SHORTEST_DISPLAY_TABLE = 17
 
 
-def apply_palette(source: Source, axes: str, palette: np.ndarray) -> tuple[Source, str]:
+def apply_palette(
+    source: Source, axes: str, palette: np.ndarray, request: Request
+) -> tuple[Source, str]:
     """Keep the indices under a display table; otherwise look up their greys or colours.
 
     `palette` has a row of 8-bit red, green and blue for each index.
     """
-    if is_display_table(palette):
+    # ImageJ shows its masks through an inverted table.
+    if is_display_table(palette) or (request.as_mask and is_display_table(255 - palette)):
         return source, axes
     grey = _is_grey(palette)
     table = np.ascontiguousarray(palette[:, 0] if grey else palette, np.uint8)
@@ -34,11 +38,13 @@ def is_display_table(palette: np.ndarray) -> bool:
         return False
     if _is_grey(table):
         greys, steps = table[:, 0], np.diff(table[:, 0])
-        even = np.abs(greys - np.linspace(0, 255, len(greys))).max() <= 1.5
+        is_even = np.abs(greys - np.linspace(0, 255, len(greys))).max() <= 1.5
         # A list of the greys in use repeats none; a contrast window or a gamma curve does.
-        return bool(steps.min() == 0 or (even and steps.max() > 1 and steps.min() > 1))
-    bends = np.abs(np.diff(table, 2, axis=0)).max(axis=1)
-    return bool(np.mean(bends <= 3) >= 0.85)
+        return bool(steps.min() == 0 or (is_even and (steps.min() > 1 or len(greys) == 256)))
+    # The ends often mark saturation. Other jumps belong to bands of colour, or to an overlay.
+    bends = np.abs(np.diff(table[1:-1], 2, axis=0)).max(axis=1)
+    is_banded = np.mean(np.diff(table, axis=0).any(axis=1)) < 0.15
+    return bool(is_banded or (np.mean(bends <= 3) >= 0.85 and bends.max() <= 64))
 
 
 def _is_grey(palette: np.ndarray) -> bool:

@@ -36,8 +36,8 @@ def open_image(path: Path | str, request: Request) -> Image:
     node = _choose(path, root, request)
     if isinstance(node, zarr.Array):
         names = getattr(node.metadata, "dimension_names", None)
-        axes = axis_letters(names or node.attrs.get("_ARRAY_DIMENSIONS") or "?" * node.ndim)
-        return _open_array(path, node, None, axes)
+        names = names or _ome(node).get("_ARRAY_DIMENSIONS") or "?" * node.ndim  # xarray's
+        return _open_array(path, node, None, axis_letters(names))
     return _open_multiscale(path, node)
 
 
