@@ -22,6 +22,7 @@ from gpums.execution.voxels import Voxels
 from gpums.levels.fit import LevelFit
 from gpums.levels.summarise import summarise
 from gpums.method.bandwidth import Sweep
+from gpums.options import Spacing
 from gpums.prepare import Step, apply_steps, step_from_dict
 
 FORMAT_VERSION = 1
@@ -159,13 +160,15 @@ class Model:
         *,
         mask: Array | None = None,
         ignore_value: float | None = None,
+        spacing: Spacing = None,
         device: str = "auto",
     ) -> Array:
         """The labels of `image` under these classes, after the same preparation.
 
-        `ignore_value` defaults to the fit's. Data far outside the fitted range gives a warning.
+        `ignore_value` and `spacing` default to the fit's. Data far outside the fitted range gives
+        a warning.
         """
-        voxels = self.prepared(image, mask, ignore_value, device)
+        voxels = self.prepared(image, mask, ignore_value, device, spacing)
         self._warn_if_far(voxels)
         return self.label(voxels)
 
@@ -175,10 +178,11 @@ class Model:
         *,
         mask: Array | None = None,
         ignore_value: float | None = None,
+        spacing: Spacing = None,
         device: str = "auto",
     ) -> "Model":
         """The same classes, with `counts` taken on `image`."""
-        voxels = self.prepared(image, mask, ignore_value, device)
+        voxels = self.prepared(image, mask, ignore_value, device, spacing)
         channel_axis = math.inf if voxels.channel_axis is None else voxels.channel_axis
         fit_axes = tuple(axis - (axis > channel_axis) for axis in voxels.fit_axes)
         labels = Voxels(self.label(voxels), fit_axes=fit_axes, device=device)
@@ -194,7 +198,14 @@ class Model:
         fits: Any = self.fits
         return fits[0].label(fits, voxels, np.min_scalar_type(self.n_classes))
 
-    def prepared(self, image: Array, mask: Any, ignore_value: float | None, device: str) -> Voxels:
+    def prepared(
+        self,
+        image: Array,
+        mask: Any,
+        ignore_value: float | None,
+        device: str,
+        spacing: Spacing = None,
+    ) -> Voxels:
         """The image as the fits see it."""
         voxels = voxels_of(
             image,
@@ -209,7 +220,7 @@ class Model:
                 f"the model has {self.fit_shape} fits along axes {self.fit_axes}, but the image "
                 f"has {voxels.fit_shape} there; pick one fit with model[i]"
             )
-        return apply_steps(self.preparation, voxels)
+        return apply_steps(self.preparation, voxels, spacing)
 
     def _warn_if_far(self, voxels: Voxels) -> None:
         ranges = np.array([fit.range for fit in self.fits if fit.range is not None], float)

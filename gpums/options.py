@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import TypeAlias
 
 from gpums.errors import GpumsError
 from gpums.method.bandwidth import CCA, check_bandwidth, is_positive
+
+Spacing: TypeAlias = float | Sequence[float | None] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +25,7 @@ class Options:
     background_radius: float | None = None
     objects: str = "auto"
     spatial_radius: float | None = None
-    spacing: float | Sequence[float | None] | None = None
+    spacing: Spacing = None
     device: str = "auto"
 
     def __post_init__(self) -> None:

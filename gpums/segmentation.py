@@ -14,7 +14,7 @@ from gpums.execution.voxels import Voxels
 from gpums.levels.solve import fit_levels
 from gpums.method.bandwidth import CCA
 from gpums.model import Model
-from gpums.options import Options
+from gpums.options import Options, Spacing
 from gpums.prepare import plan_steps
 from gpums.result import Result
 
@@ -33,7 +33,7 @@ def segment(
     background_radius: float | None = None,
     objects: str = "auto",
     spatial_radius: float | None = None,
-    spacing: float | Sequence[float | None] | None = None,
+    spacing: Spacing = None,
     device: str = "auto",
 ) -> Result:
     """Split an image into intensity classes.

@@ -29,6 +29,16 @@ __device__ __forceinline__ To bit_cast(From from) {
     return to;
 }
 
+// What to compare in place of x. CuPy makes float comparisons take subnormals for 0, so floats
+// are compared as integers of the same order, in which NaN lies beyond infinity.
+template <typename T>
+__device__ __forceinline__ T ordered(T x) { return x; }
+
+__device__ __forceinline__ int ordered(float x) {
+    const int bits = __float_as_int(x);
+    return bits < 0 ? -(bits & 0x7fffffff) : bits;
+}
+
 // N neighbouring values, packed in registers and moved by one instruction.
 template <typename T, int N>
 struct Pack {

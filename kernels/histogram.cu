@@ -67,13 +67,19 @@ struct Window {
         : first(first), last(last), scale(0), offset(0), exponent(exponent), outside(outside) {
         if constexpr (IS_FLOAT<T>) {
             scale = T(bit_cast<double>(u64(1023 - exponent) << 52));
-            offset = floor(first * scale);
+            offset = floor_scaled(first);
         }
     }
 
+    // A tiny negative product underflows to 0, but belongs below it.
+    __device__ __forceinline__ T floor_scaled(T x) const {
+        const T cell = floor(x * scale);
+        return ordered(x) < 0 && cell == 0 ? -1 : cell;
+    }
+
     __device__ __forceinline__ u32 bin(T x) const {
-        if (!(x >= first && x <= last)) return outside;
-        if constexpr (IS_FLOAT<T>) return u32(floor(x * scale) - offset);
+        if (!(ordered(x) >= ordered(first) && ordered(x) <= ordered(last))) return outside;
+        if constexpr (IS_FLOAT<T>) return u32(floor_scaled(x) - offset);
         else return u32((Bits(x) - Bits(first)) >> exponent);
     }
 };
@@ -103,7 +109,8 @@ __global__ void __launch_bounds__(1024, 1) histogram(
         for (int i = 0; i < N; i++) {
             const T x = pack[i];
             // 16-bit values have a bin each, so the caller drops the ignored one afterwards.
-            const bool used = (!MASKED || usable[i]) && !(sizeof(T) > 2 && ignoring && x == ignore);
+            const bool ignored = sizeof(T) > 2 && ignoring && ordered(x) == ordered(ignore);
+            const bool used = (!MASKED || usable[i]) && !ignored;
             bins[i] = WINDOWED ? window.bin(x) : u32(bit_cast<Bits>(x) >> (8 * sizeof(T) - 16));
             const bool rare = used && bins[i] != common;
             const bool shared = !WINDOWED || bins[i] < shared_bins;

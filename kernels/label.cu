@@ -5,10 +5,16 @@
 constexpr int MOST_CUTS_COMPARED = 12;  // more are searched
 
 template <typename T>
+__device__ __forceinline__ u32 is_below(T cut, T x) {
+    if constexpr (sizeof(T) == 2) return u32(int(cut) - int(x)) >> 31;  // half the instructions
+    else return ordered(cut) < ordered(x);
+}
+
+template <typename T>
 __device__ __forceinline__ u32 cuts_below(T x, const T* __restrict__ cuts, u32 count) {
     u32 below = 0;
     for (u32 step = count ? 1u << (31 - __clz(count)) : 0; step; step /= 2)
-        if (below + step <= count && cuts[below + step - 1] < x) below += step;
+        if (below + step <= count && is_below(cuts[below + step - 1], x)) below += step;
     return below;
 }
 
@@ -48,12 +54,13 @@ __global__ void __launch_bounds__(256, 2) label(
                 for (u32 k = 0; k < n_cuts; k++) {
                     const T cut = cuts[k];
 #pragma unroll
-                    for (int i = 0; i < N; i++) found[i] += pack[i] > cut;
+                    for (int i = 0; i < N; i++) found[i] += is_below(cut, pack[i]);
                 }
             }
             if (ignoring) {
 #pragma unroll
-                for (int i = 0; i < N; i++) found[i] = pack[i] == ignore ? 0 : found[i];
+                for (int i = 0; i < N; i++)
+                    found[i] = ordered(pack[i]) == ordered(ignore) ? 0 : found[i];
             }
         }
         Pack<Label, N> out;

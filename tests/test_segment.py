@@ -94,6 +94,15 @@ def test_far_padding_costs_the_rest_no_resolution(image, padding):
     np.testing.assert_array_equal(gpums.segment(padded).labels, expected)
 
 
+@pytest.mark.parametrize("share", [1e-4, 0.02, 0.3])
+@pytest.mark.parametrize("far", [1e30, 1e300])
+@pytest.mark.parametrize("image", [IMAGE * 1e-3 + 1e6, IMAGE - 60.0, TRUTH * 1.0])
+def test_far_values_on_both_sides_cost_no_resolution(image, far, share):
+    strays = np.repeat([-far, far], int(share * image.size))
+    labels = gpums.segment(np.append(image, strays)).labels[: image.size]
+    np.testing.assert_array_equal(labels - labels.min() + 1, TRUTH.ravel())
+
+
 @pytest.mark.filterwarnings("ignore::gpums.GpumsWarning")
 @pytest.mark.parametrize("boundaries", ["auto", "valleys"])
 @given(image=hnp.arrays(st.sampled_from(DTYPES[:11]).map(np.dtype), st.integers(1, 40)))

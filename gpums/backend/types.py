@@ -54,6 +54,12 @@ class Shifted(NamedTuple):
     converged: np.ndarray  # (batch, seeds)
 
 
+def floor_scaled(values: Any, scale: Any) -> Any:
+    """floor(values × scale), also where a tiny negative product underflows to 0."""
+    floors = np.floor(values * scale)
+    return np.where(values < 0, np.minimum(floors, -1), floors)
+
+
 def leading_bits(dtype: np.dtype) -> int:
     """How many of a value's top bits index the histogram that needs no range."""
     return min(16, 8 * dtype.itemsize)

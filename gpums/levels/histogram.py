@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpums.backend.types import leading_bits
+from gpums.backend.types import floor_scaled, leading_bits
 
 EXACT_INTEGERS = 1 << 52  # float64 holds these, and the halves between them
 
@@ -46,8 +46,9 @@ class Histogram(NamedTuple):
         if dtype.kind == "f":
             width = dtype.type(2.0**exponent)
             with np.errstate(over="ignore"):  # the outermost edges may pass the largest float
-                low = (bins.astype(dtype) + np.floor(first / width)) * width
-                high = np.nextafter((bins.astype(dtype) + np.floor(first / width) + 1) * width, low)
+                cells = bins.astype(dtype) + floor_scaled(first, 1 / width)
+                low = cells * width
+                high = np.nextafter((cells + 1) * width, low)
             return cls(np.maximum(low, first), np.minimum(high, last), counts)
         offsets = bins.astype(f"u{dtype.itemsize}") << exponent
         ends = np.minimum(offsets | (1 << exponent) - 1, int(last) - int(first))

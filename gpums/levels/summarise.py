@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from gpums.backend.types import Array, Piece, Windows, leading_bits
 from gpums.execution.block import Block, Box
 from gpums.execution.voxels import Voxels
 from gpums.levels.histogram import Histogram
-from gpums.levels.zoom import INTEGER_BINS, exponent_for, next_zoom, window_bins
+from gpums.levels.zoom import exponent_for, next_zoom
 
 Tally = dict[int, tuple[np.ndarray, np.ndarray]]  # for each fit, its occupied bins and their counts
 
+FLOAT_BINS = 1 << 14
+INTEGER_BINS = 1 << 17  # signed and unsigned 16-bit values stay exact in any wider type
 _FITS_A_BATCH = 256
 _MAX_ZOOMS = 12
 _KEPT_BINS = 1 << 21  # over all fits; past it each keeps fewer, but at least _MIN_KEPT_BINS
@@ -27,10 +30,11 @@ def summarise(sources: Sequence[Voxels], exact: bool = False) -> list[Histogram]
     """The histograms of all `sources` together, which share a dtype and a `fit_shape`."""
     limit = max(_KEPT_BINS // (1 if exact else math.prod(sources[0].fit_shape)), _MIN_KEPT_BINS)
     batches = zip(*(source.batches(_FITS_A_BATCH) for source in sources), strict=True)
-    return [histogram.coarsened(limit) for batch in batches for histogram in _histograms(batch)]
+    bins = min(FLOAT_BINS, 2 * limit) if sources[0].dtype.kind == "f" else INTEGER_BINS
+    return [found.coarsened(limit) for batch in batches for found in _histograms(batch, bins)]
 
 
-def _histograms(sources: Sequence[Voxels]) -> list[Histogram]:
+def _histograms(sources: Sequence[Voxels], bins: int) -> list[Histogram]:
     dtype = sources[0].dtype
     if dtype.kind == "f" or dtype.itemsize <= 2:
         histograms = [Histogram.of_leading_bits(*row, dtype) for row in tally(sources).values()]
@@ -38,10 +42,10 @@ def _histograms(sources: Sequence[Voxels]) -> list[Histogram]:
         histograms = _of_wide_integers(sources)
     pending = list(range(len(histograms))) if dtype.itemsize > 2 else []
     for _ in range(_MAX_ZOOMS):
-        zooms = {row: zoom for row in pending if (zoom := next_zoom(histograms[row]))}
+        zooms = {row: zoom for row in pending if (zoom := next_zoom(histograms[row], bins))}
         if not (pending := list(zooms)):
             break
-        windows = _windows(len(histograms), dtype.type(1), dtype.type(0), 0)  # all empty
+        windows = _windows(len(histograms), dtype.type(1), dtype.type(0), 0, bins)  # all empty
         for row, (start, stop, exponent) in zooms.items():
             windows.first[row] = histograms[row].low[start]
             windows.last[row] = histograms[row].high[stop - 1]
@@ -61,15 +65,15 @@ def _of_wide_integers(sources: Sequence[Voxels]) -> list[Histogram]:
     histograms, overflowed = _in_windows(sources, small)
     if overflowed:
         ends = kind(limits.min), kind(limits.max)
-        whole, _ = _in_windows(sources, _windows(rows, *ends, exponent_for(*ends)))
+        whole, _ = _in_windows(sources, _windows(rows, *ends, exponent_for(*ends, INTEGER_BINS)))
         for row in overflowed:
             histograms[row] = whole[row]
     return histograms
 
 
-def _windows(rows: int, first: np.generic, last: np.generic, exponent: int) -> Windows:
+def _windows(rows: int, first: Any, last: Any, exponent: int, bins: int = INTEGER_BINS) -> Windows:
     columns = np.full(rows, first), np.full(rows, last), np.full(rows, exponent, np.int32)
-    return Windows(*columns, window_bins(first.dtype))
+    return Windows(*columns, bins)
 
 
 def _in_windows(sources: Sequence[Voxels], windows: Windows) -> tuple[list[Histogram], list[int]]:

@@ -1,6 +1,7 @@
 """The histogram and labelling primitives, in every form, against plain NumPy."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from gpums.backend import select_backend
 from gpums.backend.cpu import levels as cpu_levels
 from gpums.backend.cuda.device import to_host
 from gpums.backend.types import VOXEL_DTYPES, Cuts, Piece, Windows
-from gpums.levels.zoom import exponent_for, window_bins
+from gpums.levels.summarise import FLOAT_BINS, INTEGER_BINS
+from gpums.levels.zoom import exponent_for
 from tests.emulation import H100
 
 
@@ -30,8 +32,8 @@ def random_rows(dtype, shape, seed=0):
     rng = np.random.default_rng(seed)
     size = math.prod(shape)
     values = np.frombuffer(rng.bytes(size * dtype.itemsize), dtype).copy()
-    if dtype.kind == "f":  # the GPU flushes denormals
-        values[np.abs(values) < np.finfo(dtype).tiny] = np.inf
+    if dtype.kind == "f":  # a GPU's arithmetic takes subnormals for 0
+        values[::5] = rng.integers(-2, 3, size)[::5] * np.finfo(dtype).smallest_subnormal
     peak = rng.random(size) < 0.6
     values[peak] = rng.normal(60, 9, size)[peak].clip(0)
     values[size // 3 : size // 2] = 7
@@ -65,7 +67,7 @@ def situations(dtype):
         ((2, 3), 0, False),
     ]:
         mask = rng.random(shape) < 0.7 if masked else None
-        ignore = dtype.type(60) if offset else None
+        ignore = dtype.type(0 if masked else 60) if offset else None
         yield random_rows(dtype, shape), mask, ignore, offset
 
 
@@ -79,22 +81,24 @@ def test_histogram_of_leading_bits(backend, dtype):
 
 @pytest.mark.parametrize("dtype", VOXEL_DTYPES[4:], ids=str)
 def test_histogram_in_windows(backend, dtype):
-    top = 71.3 if dtype.kind == "f" else np.iinfo(dtype).max
+    top = 71_000.3 if dtype.kind == "f" else np.iinfo(dtype).max
     bottom = -3.7 if dtype.kind == "f" else np.iinfo(dtype).min
-    ends = [(dtype.type(a), dtype.type(b)) for a, b in [(bottom, top), (5, 66), (50, top)]]
+    ends = [(dtype.type(a), dtype.type(b)) for a, b in [(bottom, top), (0, 66), (50, top)]]
     for values, mask, ignore, offset in situations(dtype):
         first, last = np.array(ends[: len(values)]).T
-        exponent = np.array(list(map(exponent_for, first, last)), np.int32)
-        windows = Windows(first.copy(), last.copy(), exponent, window_bins(dtype))
+        bins = FLOAT_BINS if dtype.kind == "f" else INTEGER_BINS
+        exponent = np.array([exponent_for(*pair, bins) for pair in ends[: len(values)]], np.int32)
+        windows = Windows(first.copy(), last.copy(), exponent, bins)
         table = backend.histogram(piece_of(backend, values, mask, ignore, offset), windows)
         expected = np.zeros((len(values), windows.bins + 1), int)
         for row, kept in enumerate(usable(values, mask, ignore)):
             low, high, power = first[row].item(), last[row].item(), int(exponent[row])
+            width = Fraction(2) ** power
             for x in values[row][kept].tolist():
                 if not low <= x <= high:
                     expected[row, -1] += 1
                 elif dtype.kind == "f":
-                    expected[row, math.floor(x / 2.0**power) - math.floor(low / 2.0**power)] += 1
+                    expected[row, Fraction(x) // width - Fraction(low) // width] += 1
                 else:
                     expected[row, (x - low) >> power] += 1
         np.testing.assert_array_equal(to_host(table), expected)
@@ -116,6 +120,10 @@ def test_labels(backend, dtype):
     for n_cuts, label_dtype in kinds:
         for values, mask, ignore, offset in list(situations(dtype))[n_cuts != 1 :]:
             cuts = np.sort(rng.uniform(30, 90, (len(values), n_cuts)).astype(dtype))
+            if dtype.kind == "f" and n_cuts:
+                cuts[:, 0] = (
+                    np.array([-1, 0, 1])[: len(values)] * np.finfo(dtype).smallest_subnormal
+                )
             base = np.arange(1, len(values) + 1, dtype=label_dtype)
             out = backend.xp.empty(values.shape, label_dtype)
             backend.label(piece_of(backend, values, mask, ignore, offset), Cuts(cuts, base), out)

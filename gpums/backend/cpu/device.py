@@ -26,7 +26,10 @@ class Device:
 
     def asarray(self, array: Array, dtype: Any = None) -> np.ndarray:
         """The array on this device: contiguous, aligned, and copied only if need be."""
-        return np.require(to_host(array), dtype, "CAE")
+        array = to_host(array)
+        if array.ndim > 1 and array.shape[0] > 1 and abs(array.strides[-1]) > array.strides[0] > 0:
+            array = array.copy("K")  # gather in memory order, then transpose within the cache
+        return np.require(array, dtype, "CAE")
 
     def store(self, values: Array, target: Array) -> None:
         """Copy from this device into `target`, wherever that lives."""

@@ -113,6 +113,12 @@ def count_leading_bits(
 
 
 @jit
+def _floor_scaled(x: Any, scale: Any) -> Any:
+    floor = np.floor(x * scale)
+    return np.float32(-1) if (x < 0) & (floor == 0) else floor
+
+
+@jit
 def count_floats(
     values: np.ndarray,
     mask: np.ndarray | None,
@@ -124,13 +130,13 @@ def count_floats(
 ) -> None:
     bins = np.empty(_TILE, np.uint32)
     outside = values.dtype.type(len(table) - 2)
-    offset = np.floor(first * scale)
+    offset = _floor_scaled(first, scale)
     for start in range(0, len(values), _TILE):
         tile = values[start : start + _TILE]
         for i in range(len(tile)):
             x = tile[i]
             inside = (x >= first) & (x <= last)
-            bins[i] = np.int32(np.floor(x * scale) - offset if inside else outside)
+            bins[i] = np.int32(_floor_scaled(x, scale) - offset if inside else outside)
         _tally(bins, tile, mask, ignore, start, table)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpums.backend.cpu.device import Device
 from gpums.backend.cpu.jit import repays_numba
-from gpums.backend.types import Cuts, Piece, Windows, leading_bits
+from gpums.backend.types import Cuts, Piece, Windows, floor_scaled, leading_bits
 
 _TILE_BYTES = 1 << 18  # NumPy's temporaries stay in cache
 _BINCOUNT_SECONDS = 2e-9  # a voxel
@@ -30,7 +30,11 @@ class Levels(Device):
     def label(self, piece: Piece, cuts: Cuts, out: np.ndarray) -> None:
         """Write each voxel's label: 0 where it is masked, ignored or not finite."""
         count = cuts.values.shape[1]
-        few = 0 < count <= _MAX_COMPARISONS and out.dtype == np.uint8
+        few = (
+            count > 0
+            and (count <= _MAX_COMPARISONS or piece.values.itemsize > 2)
+            and out.dtype == np.uint8
+        )
         in_loops = few and repays_numba(piece.values.size * count * _COMPARISON_SECONDS)
         write = _label_in_loops if in_loops else _label
         for row, values in enumerate(piece.values):
@@ -75,7 +79,7 @@ def _count(values: np.ndarray, mask: Any, ignore: Any, table: np.ndarray, window
             inside = x[(x >= first) & (x <= last)]
             table[-2] += len(x) - len(inside)
             if x.dtype.kind == "f":
-                bins = np.floor(inside * step) - np.floor(first * step)
+                bins = floor_scaled(inside, step) - floor_scaled(first, step)
             else:
                 bins = _bits(inside - first) >> step
         counts = np.bincount(bins.astype(np.intp))

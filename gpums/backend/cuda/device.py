@@ -94,7 +94,9 @@ class Device:
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         """The array on this device: contiguous, and copied only if need be."""
         if is_device_array(array):
-            return self.xp.ascontiguousarray(array if self.holds(array) else array.copy(), dtype)
+            return self.xp.ascontiguousarray(
+                array if self.holds(array) else self._fetch(array), dtype
+            )
         array = np.asarray(array)
         staged = self._pinned(array.shape, dtype or array.dtype.newbyteorder("="))
         np.copyto(staged, array, casting="unsafe")
@@ -108,11 +110,19 @@ class Device:
         if self.holds(target):
             target[...] = values
         elif is_device_array(target):
-            self.xp.cuda.get_current_stream().synchronize()
             with target.device:
-                target[...] = values.copy()
+                target[...] = self._fetch(values)
         else:
             target[...] = values.get(out=self._pinned(values.shape, values.dtype))
+
+    def _fetch(self, array: Array) -> Array:
+        """Copy from another GPU to the current one. CuPy orders neither side's stream."""
+        with array.device:
+            array = self.xp.ascontiguousarray(array)
+            self.xp.cuda.get_current_stream().synchronize()
+        fetched = array.copy()
+        self.xp.cuda.get_current_stream().synchronize()
+        return fetched
 
     def _pinned(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         import cupyx
