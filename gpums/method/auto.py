@@ -9,8 +9,9 @@ from gpums.method.body import SMALLEST_SHARE, Body, find_body, is_labelled, smal
 from gpums.method.class_count import merged, split
 from gpums.method.classes import Classes
 from gpums.method.distribution import Distribution
-from gpums.method.phases import Window, find_phases, needed_evidence, parting
+from gpums.method.phases import find_phases, spare_cuts
 from gpums.method.placement import boundaries, typical_values
+from gpums.method.window import Window
 
 
 def find_classes(
@@ -45,7 +46,7 @@ def find_classes(
     if n_classes is not None and n_classes < len(centres):
         centres, cuts = merged(x, counts, body, centres, cuts, n_classes)
     elif n_classes is not None and n_classes > len(centres):
-        feet = _feet(backend, window) if window else cuts[:0]
+        feet = spare_cuts(backend, window) if window else cuts[:0]
         centres, cuts = split(x, counts, body, centres, cuts, feet, n_classes)
 
     # Rounding on the way back must not move a level across a threshold.
@@ -92,13 +93,3 @@ def _resolved(centres: np.ndarray, sigma: float) -> np.ndarray:
     """Join the centres that a kernel of width `sigma` cannot tell apart."""
     groups = np.append(0, (np.diff(centres) > 2 * sigma).cumsum())
     return np.bincount(groups, centres) / np.bincount(groups)
-
-
-def _feet(backend: Backend, window: Window) -> np.ndarray:
-    """The grey values where trajectories part at half the bandwidth, clearest first."""
-    slope, _, weight = parting(backend, window, max(window.bandwidth.sigma / 2, 1))
-    apart = (slope - 1) * weight
-    needed = needed_evidence(smallest_class(window.counts.sum(), SMALLEST_SHARE))
-    tops = (apart[1:-1] > np.maximum(apart[:-2], needed)) & (apart[1:-1] >= apart[2:])
-    cells = np.flatnonzero(tops) + 1
-    return window.value(cells[np.argsort(-apart[cells], kind="stable")])

@@ -9,7 +9,9 @@ import numpy as np
 SMALLEST_SHARE = 4e-4
 # Fewer voxels than this are a few hot pixels, however small the image.
 FEWEST_VOXELS = 12
+_PILE = 8  # a level with this many times the voxels of those beside it stands apart
 _MOST_LABELS = 16
+_MOST_PADDINGS = 3  # such as a scanner's, a mask's and a user's own
 
 
 class Body(NamedTuple):
@@ -40,7 +42,7 @@ def find_body(levels: np.ndarray, counts: np.ndarray, share: float) -> Body:
             dark = bright = "plain"
         else:
             dark, bright = _end(inside, held, least), _end(inside[::-1], held[::-1], least)
-        if "padding" not in (dark, bright) or len(padding) >= 2:
+        if "padding" not in (dark, bright) or len(padding) >= _MOST_PADDINGS:
             clipped = (
                 int(held[0] - held[1]) if dark == "clipped" else 0,
                 int(held[-1] - held[-2]) if bright == "clipped" else 0,
@@ -82,9 +84,20 @@ def _inliers(levels: np.ndarray, counts: np.ndarray, least: float) -> tuple[int,
     if last <= first:
         return first, first + 1
     wide = (levels[last] - levels[first]) * max(1 / 8, 1.5 / (last - first))
-    dark = np.flatnonzero(levels[1 : first + 1] - levels[:first] > wide)
-    bright = np.flatnonzero(levels[last + 1 :] - levels[last:-1] > wide)
-    return dark[-1] + 1 if len(dark) else 0, last + bright[0] + 1 if len(bright) else len(levels)
+    dark = _attached(levels[first + 1 :: -1], counts[first::-1], wide)
+    return first - dark, last + 1 + _attached(levels[last - 1 :], counts[last:], wide)
+
+
+def _attached(levels: np.ndarray, counts: np.ndarray, wide: float) -> int:
+    """How many levels of a tail join the body. `counts` starts at the body's last level and runs
+    outwards; `levels` starts one earlier."""
+    if len(counts) == 1:
+        return 0
+    gaps = np.abs(levels[1:] - levels[:-1])
+    if counts[0] > _PILE * counts[1:].sum() and abs(gaps[1] - gaps[0]) > gaps[0] / 4:
+        return 0  # strays past a clipped end or a label, off the rhythm of its levels
+    breaks = np.flatnonzero(gaps[1:] > wide)
+    return int(breaks[0]) if len(breaks) else len(counts) - 1
 
 
 def _end(levels: np.ndarray, counts: np.ndarray, least: float) -> str:
@@ -96,6 +109,13 @@ def _end(levels: np.ndarray, counts: np.ndarray, least: float) -> str:
     def depth(level: float) -> float:
         return float(level - levels[0]) / span
 
+    # Clipping piles voxels up where a tail is cut off. It leaves no gap or dip before the pile.
+    gap = depth(levels[1]) / max(depth(levels[2]) - depth(levels[1]), 1e-100)
+    before, after = counts[1] / max(gap, 1e-100), float(counts[2])
+    missing = gap * after > max(2 * FEWEST_VOXELS, least / 4)  # more than chance leaves out
+    dips = min(counts[0], after) > _PILE * before
+    if counts[0] >= least and missing and (dips or gap > 2.5):
+        return "padding"
     # Densities are voxels over the whole range: beside the end, and in the nearest eighth.
     beside = float(counts[1] + counts[2]) / max(depth(levels[2]), 1e-100)
     inner = max(bisect_left(levels, 1 / 8, key=depth), 4)

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def split(
             gain, place = max(options)
             heapq.heappush(offers, (-gain, start, place, stop))
 
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         offer(start, stop)
     while len(edges) <= n_classes:
         _, start, place, stop = heapq.heappop(offers)

@@ -36,7 +36,7 @@ class Distribution:
 
     def below(self, values: np.ndarray | list[float]) -> np.ndarray:
         """How many voxels are darker than each of `values`."""
-        return np.interp(values, self._knots, self._heights)
+        return np.interp(np.asarray(values), self._knots, self._heights)
 
     def value_at(self, ranks: np.ndarray | list[float]) -> np.ndarray:
         """The inverse of `below`. A rank that falls in a gap gives the middle of the gap."""

@@ -66,7 +66,6 @@ class Tracks(NamedTuple):
     values: np.ndarray
     reference: int  # the slice that shows the most phases
     anchors: list[int]
-    complete: bool  # whether every class of every anchor is on a track
 
 
 def follow_phases(slices: list[Slice], fit: Callable[[int], np.ndarray]) -> Tracks:
@@ -87,19 +86,17 @@ def follow_phases(slices: list[Slice], fit: Callable[[int], np.ndarray]) -> Trac
 
     first = max(range(len(anchors)), key=richness)
     values = np.empty((len(slices), len(anchors[first].centres)))
-    complete = True
     for order in (range(first, len(anchors)), range(first, -1, -1)):
         known, last = anchors[first].centres, anchors[first]
         for at in order:
             anchor, run = anchors[at], np.array(runs[at])
             classes, tracks, trusted = _match(known, last, anchor)
-            complete &= len(classes) == len(anchor.centres)
             rows = carry(known, known[tracks], run[:, classes]) if len(tracks) else known
             values[anchor.index : anchor.index + len(run)] = rows
             if trusted:
                 known = values[anchor.index + (len(run) - 1) * (order.step > 0)]
                 last = anchor
-    return Tracks(values, anchors[first].index, [anchor.index for anchor in anchors], complete)
+    return Tracks(values, anchors[first].index, [anchor.index for anchor in anchors])
 
 
 def carry(values: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:

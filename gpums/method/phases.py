@@ -16,42 +16,27 @@ from typing import NamedTuple
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
-from gpums.method.body import FEWEST_VOXELS
+from gpums.method.bandwidth import CCA
+from gpums.method.body import FEWEST_VOXELS, SMALLEST_SHARE, smallest_class
 from gpums.method.distribution import Distribution
+from gpums.method.window import CELLS, LATTICE, Slope, Window, look, map_slope
 
-CELLS = 256
-_LATTICE = np.arange(CELLS, dtype=float)
-_SCALES = np.array([1, 1 / 2, 1 / 4, 1 / 8])  # of σ: one β hides phases that lie close together
-_SHALLOW_SCALES = 3  # at the finest, only a deep valley counts
-_DEEP = 8.0  # peak over valley, for Gaussian phases about 5 deviations apart
-_SHALLOW = 1.3  # and about 3 apart
-_SLACK = 0.04  # on a flank, m′ this close to 1 is already not one Gaussian phase
-_SHARP = 1.2  # the slope at the foot of a shoulder that is a third or later class
-_SPACINGS = 2.0  # a narrower kernel sees the levels themselves, and the ripple of rounding
-_SPACING_RANKS = np.linspace(0.1, 0.9, 9)
-_MODE_MARGIN = 1.5  # in √voxels: over three standard errors
+DEEP = 8.0  # peak over valley, for Gaussian phases about 5 deviations apart
+SHALLOW = 1.3  # and about 3 apart
+SLACK = 0.04  # one Gaussian phase has m′ = 0.91 throughout; half of the way to 1 is not one
+SHARP = 0.2  # how far m′ passes 1 at the foot of a shoulder that is a third or later class
+# A plateau between phases is their blurred edge, unless it outweighs all beyond it by this much.
+EDGE_RATIO = 16.0
+_SHALLOW_SCALES = slice(3)  # at the others, only a deep valley counts
+_SLOPE_NOISE = 2.5  # over three standard errors of the evidence
 
 
 class Phase(NamedTuple):
-    """A phase's typical grey value is its mode or, on a shoulder without one, its median."""
+    """A range of grey values. A shoulder has no mode."""
 
     low: float
     high: float
     mode: float | None
-
-
-class Window(NamedTuple):
-    """A range of grey values, binned and smoothed. Lengths are in cells unless named otherwise."""
-
-    start: float  # in grey values
-    cell: float  # in grey values
-    counts: np.ndarray
-    bandwidth: Bandwidth
-    densities: np.ndarray  # voxels under the kernel, a row for each scale
-
-    def value(self, position: np.ndarray | float) -> np.ndarray:
-        return self.start + (np.asarray(position) + 0.5) * self.cell
 
 
 def find_phases(
@@ -60,44 +45,39 @@ def find_phases(
     """The phases from dark to bright, and the window on the whole range."""
     phases: list[Phase] = []
     parts = [(data.low, data.high)]
-    windows = _look(backend, data, np.array(parts), bandwidth)
+    windows = look(backend, data, np.array(parts), bandwidth)
     whole = windows[0]
-    # A peak holds half of the smallest class, and in a tiny image no mere handful.
-    margin = max(least / 2, min(FEWEST_VOXELS / 2, data.total / 4))
     while True:
         smaller: list[tuple[float, float]] = []
         for (low, high), window in zip(parts, windows, strict=True):
-            if cuts := _deep_valleys(data, window, margin):
+            if cuts := _deep_valleys(data, window, least):
                 smaller += pairwise([low, *cuts, high])
                 continue
-            cuts, modes = _slight_cuts(backend, window, (low == data.low, high == data.high), least)
+            cuts, modes = _slight_cuts(backend, window, data.total, least)
             edges = pairwise([low, *cuts, high])
             phases += [Phase(*pair, mode) for pair, mode in zip(edges, modes, strict=True)]
         if not smaller:
             return sorted(phases, key=lambda phase: phase.low), whole
         parts = smaller
-        windows = _look(backend, data, _occupied(data, np.array(parts), least), bandwidth)
+        windows = look(backend, data, _occupied(data, np.array(parts), least), bandwidth)
 
 
-def parting(backend: Backend, window: Window, sigma: float) -> tuple[np.ndarray, ...]:
-    """The slope m′ in each cell, the slope above which points part, and √(voxels there)."""
-    step = backend.shift(_LATTICE[None, :, None], window.counts[None], np.array([sigma]))
-    drift = _steady(step.positions[0, :, 0] - _LATTICE).round(8)
-    slope = np.ones(CELLS)
-    slope[1:-1] += (drift[2:] - drift[:-2]) / 2
-    slope[0], slope[-1] = slope[1], slope[-2]
-    # A flat top has m′ = 1 too, so it gets no slack.
-    neutral = 1 - np.minimum(_SLACK, np.abs(drift) / (2 * sigma))
-    return slope, neutral, np.sqrt(_steady(step.density[0]))
+def spare_cuts(backend: Backend, window: Window) -> np.ndarray:
+    """The grey values where trajectories part at half the bandwidth, clearest first."""
+    apart = map_slope(backend, window, max(window.bandwidth.sigma / 2, 1)).above(1)
+    needed = _needed_evidence(smallest_class(window.counts.sum(), SMALLEST_SHARE))
+    tops = (apart[1:-1] > np.maximum(apart[:-2], needed)) & (apart[1:-1] >= apart[2:])
+    cells = np.flatnonzero(tops) + 1
+    return window.value(cells[np.argsort(-apart[cells], kind="stable")])
 
 
-def needed_evidence(least: float) -> float:
+def _parting(slope: Slope) -> np.ndarray:
+    """The evidence that two phases meet. A flat top has m′ = 1 too, so only flanks get slack."""
+    return slope.above(1 - np.minimum(SLACK, slope.steps / 2))
+
+
+def _needed_evidence(least: float) -> float:
     return math.sqrt(max(least, FEWEST_VOXELS))
-
-
-def _steady(sums: np.ndarray) -> np.ndarray:
-    """Without the last digits, in which devices differ, so that ties are ties on both."""
-    return sums.astype(np.float32).astype(float)
 
 
 def _occupied(data: Distribution, parts: np.ndarray, least: float) -> np.ndarray:
@@ -107,29 +87,6 @@ def _occupied(data: Distribution, parts: np.ndarray, least: float) -> np.ndarray
     core = data.value_at(ranks + strays * [1, -1])
     margin = np.maximum((core[:, 1:] - core[:, :1]) / 4, CELLS * np.spacing(np.abs(core)))
     return (core + margin * [-1, 1]).clip(parts[:, :1], parts[:, 1:])
-
-
-def _look(
-    backend: Backend, data: Distribution, ranges: np.ndarray, bandwidth: CCA | float
-) -> list[Window]:
-    starts, stops = ranges.T
-    cells = (stops - starts) / CELLS
-    ranks = data.below(starts[:, None] + cells[:, None] * np.arange(CELLS + 1))
-    counts = np.maximum(ranks[:, 1:] - ranks[:, :-1], 0)
-    points = np.broadcast_to(_LATTICE[:, None], (len(ranges), CELLS, 1))
-    if isinstance(bandwidth, CCA):
-        chosen, scales = choose_bandwidths(backend, points, counts, bandwidth), _SCALES
-    else:
-        chosen = [Bandwidth(min(bandwidth / cell, CELLS**2)) for cell in cells.tolist()]
-        scales = _SCALES[:1]
-    spacings = data.spacing_at(ranks[:, :1] + (ranks[:, -1:] - ranks[:, :1]) * _SPACING_RANKS)
-    floors = np.maximum(_SPACINGS * np.sort(spacings)[:, len(_SPACING_RANKS) // 2] / cells, 1)
-    sigmas = np.maximum(np.outer([each.sigma for each in chosen], scales), floors[:, None])
-    densities = _steady(backend.similarity(points, counts, 0.5 / sigmas**2))
-    return [
-        Window(starts[i], cells[i], counts[i], each._replace(sigma=sigmas[i, 0]), densities[i])
-        for i, each in enumerate(chosen)
-    ]
 
 
 def _peaks(heights: np.ndarray, ratio: float, margin: float) -> list[int]:
@@ -150,11 +107,6 @@ def _peaks(heights: np.ndarray, ratio: float, margin: float) -> list[int]:
     return peaks
 
 
-def _clearest(rows: np.ndarray, ratio: float, margin: float) -> tuple[list[int], np.ndarray]:
-    """The peaks of the smoothest row among those that have the most, and that row."""
-    return max(((_peaks(row, ratio, margin), row) for row in rows), key=lambda x: len(x[0]))
-
-
 def _lowest(heights: np.ndarray, first: int, last: int) -> float:
     """The lowest place between two cells; of several, the most central."""
     between = heights[first : last + 1]
@@ -164,13 +116,28 @@ def _lowest(heights: np.ndarray, first: int, last: int) -> float:
     return first + (central[0] + central[-1]) / 2
 
 
-def _deep_valleys(data: Distribution, window: Window, margin: float) -> list[float]:
+def _deep_peaks(window: Window, density: np.ndarray, margin: float, least: float) -> list[int]:
+    """The peaks between deep valleys. One too light to be a class joins the nearest other."""
+    peaks = _peaks(density, DEEP, margin)
+    if len(peaks) < 2:
+        return peaks
+    walls = [dark + density[dark:bright].argmin() for dark, bright in pairwise(peaks)]
+    sizes = np.add.reduceat(window.counts, [0, *walls]).tolist()
+    while len(peaks) > 1 and min(sizes) < least * (1 - 1e-9):
+        light = sizes.index(min(sizes))
+        size, peak = sizes.pop(light), peaks.pop(light)
+        sizes[min(range(len(peaks)), key=lambda other: abs(peaks[other] - peak))] += size
+    return peaks
+
+
+def _deep_valleys(data: Distribution, window: Window, least: float) -> list[float]:
     """The floor of each deep valley, from the levels themselves: smoothing would move it."""
-    peaks, _ = _clearest(window.densities, _DEEP, margin)
+    handful = min(FEWEST_VOXELS / 2, data.total / 4)  # which chance can put anywhere
+    peaks = max((_deep_peaks(window, row, handful, least) for row in window.densities), key=len)
     cuts = []
     for dark, bright in pairwise(window.value(np.array(peaks)).tolist()):
         step = (bright - dark) / CELLS
-        ranks = data.below(dark + step * (_LATTICE + 0.5))
+        ranks = data.below(dark + step * (LATTICE + 0.5))
         reach = CELLS // 64
         counts = ranks[2 * reach :] - ranks[: -2 * reach]
         cuts.append(dark + step * (_lowest(counts, 0, len(counts)) + reach + 0.5))
@@ -178,53 +145,79 @@ def _deep_valleys(data: Distribution, window: Window, margin: float) -> list[flo
 
 
 def _slight_cuts(
-    backend: Backend, window: Window, outer: tuple[bool, bool], least: float
+    backend: Backend, window: Window, total: float, least: float
 ) -> tuple[list[float], list[float | None]]:
     """Cuts at shallow valleys and at the feet of shoulders, and each piece's mode."""
-    needed, sigma = needed_evidence(least), window.bandwidth.sigma
-    roots = np.sqrt(window.densities[:_SHALLOW_SCALES])
-    peaks, heights = _clearest(roots, math.sqrt(_SHALLOW), needed)
+    needed, sigma = _needed_evidence(least), window.bandwidth.sigma
+    roots = np.sqrt(window.densities[_SHALLOW_SCALES])
+    found = ((_peaks(row, math.sqrt(SHALLOW), needed), row) for row in roots)
+    peaks, heights = max(found, key=lambda each: len(each[0]))
     peaks = peaks or [int(roots[0].argmax())]
-    slope, neutral, weight = parting(backend, window, sigma)
-    apart = (slope - neutral) * weight
-    together = (1 - _SLACK - slope) * weight
+    slope = map_slope(backend, window, sigma)
+    apart = _parting(slope)
+    together = -slope.above(1 - SLACK)
 
-    centres = sorted(peaks + _cores(together, peaks, sigma, needed))
     cuts: list[float] = []
-    kept = centres[:1]
-    for centre in centres[1:]:
-        last = kept[-1]
+    first, *others = sorted(peaks + _cores(together, peaks, sigma, needed))
+    centres = [first]
+    for centre in others:
+        last = centres[-1]
         if last in peaks and centre in peaks:
             cuts.append(_lowest(heights, last, centre))
         elif apart[last : centre + 1].max() > needed:
             cuts.append(_lowest(-apart, last, centre))
+        elif centre in peaks or (last not in peaks and together[centre] > together[last]):
+            centres.pop()
         else:
-            if centre in peaks or (last not in peaks and together[centre] > together[last]):
-                kept[-1] = centre
             continue
-        kept.append(centre)
+        centres.append(centre)
 
-    # Past the outermost centres. Between two of them, a plateau is their blurred edge.
-    sharp = (slope - _SHARP) * weight
-    upto = window.counts.cumsum() - window.counts / 2
-    roomy = (upto >= least) & (upto <= window.counts.sum() - least)
-    apart, sharp = np.where(roomy, apart, 0), np.where(roomy, sharp, 0)
-    flanks = [(0, kept[0]), (kept[-1], CELLS - 1)]
-    for (first, last), is_outer in zip(flanks, outer, strict=True):
-        if is_outer and sharp[first : last + 1].max() > needed / 2:
-            cuts.append(_lowest(-apart, first, last))
-    if all(outer) and not cuts:
-        # Heavy-tailed noise bends both flanks alike; dim objects bend one.
-        bent = np.where(roomy, (slope - 1) * weight, 0)
-        dark, bright = (max(bent[first : last + 1].max(), 0) for first, last in flanks)
-        if abs(bright - dark) > max(needed / 4, 2.5):
-            cuts.append(_lowest(-apart, *flanks[int(bright > dark)]))
+    pieces = list(pairwise([0, *cuts, CELLS - 1]))
+    for centre, piece in zip(centres, pieces, strict=True):
+        cuts += _shoulders(window, slope, centre, piece, total, least)
     cuts.sort()
     density = window.densities[min(1, len(window.densities) - 1)]
-    tops = _peaks(np.sqrt(density), 1, _MODE_MARGIN) or peaks
-    modes = [_mode(density, tops, upto, *pair) for pair in pairwise([0, *cuts, CELLS - 1])]
+    tops = _peaks(np.sqrt(density), 1, needed / 4) or peaks
+    modes = [_mode(density, tops, window.ranks, *pair) for pair in pairwise([0, *cuts, CELLS - 1])]
     values = [None if mode is None else float(window.value(mode)) for mode in modes]
     return window.value(np.array(cuts)).tolist(), values
+
+
+def _shoulders(
+    window: Window,
+    slope: Slope,
+    centre: int,
+    piece: tuple[float, float],
+    total: float,
+    least: float,
+) -> list[float]:
+    """The feet of the shoulders on either side of a phase that spans the cells `piece`."""
+    ends = np.interp(piece, LATTICE, window.ranks).tolist()
+    beyond = (ends[0], total - ends[1])
+    if ends[1] - ends[0] < EDGE_RATIO * min(beyond):
+        return []
+    # A peak found at a finer scale may stand on its neighbour's foot, which is not its own.
+    drawn = np.flatnonzero(slope.values < 1)
+    flanks = (
+        drawn[drawn <= centre].max(initial=0) >= LATTICE,
+        drawn[drawn >= centre].min(initial=CELLS) <= LATTICE,
+    )
+    sizes = (window.ranks - ends[0], ends[1] - window.ranks)
+    needed, feet, bends = _needed_evidence(least), [], []
+    for flank, size, past in zip(flanks, sizes, beyond, strict=True):
+        cells = np.flatnonzero(flank & (size >= max(least, EDGE_RATIO * past)))
+        if len(cells) and slope.above(1 + SHARP)[cells].max() > needed / 2:
+            feet.append(_lowest(-_parting(slope), cells[0], cells[-1]))
+        cells = cells[size[cells] >= EDGE_RATIO * sum(beyond)]
+        bends.append((slope.above(1)[cells].max(initial=0), cells))
+    if feet:
+        return feet
+    # A phase that is nearly the whole image splits on less. Heavy-tailed noise bends both of its
+    # flanks alike; dim objects bend one.
+    (slight, _), (strong, cells) = sorted(bends, key=lambda bend: bend[0])
+    if strong - slight > max(needed / 4, _SLOPE_NOISE):
+        return [_lowest(-_parting(slope), cells[0], cells[-1])]
+    return []
 
 
 def _cores(together: np.ndarray, peaks: list[int], sigma: float, needed: float) -> list[int]:
@@ -241,12 +234,12 @@ def _cores(together: np.ndarray, peaks: list[int], sigma: float, needed: float) 
 
 
 def _mode(
-    density: np.ndarray, peaks: list[int], upto: np.ndarray, low: float, high: float
+    density: np.ndarray, peaks: list[int], ranks: np.ndarray, low: float, high: float
 ) -> float | None:
     """The highest of the peaks between two cells, unless it is a ripple in a tail."""
     height = max((density[peak] for peak in peaks if low <= peak <= high), default=0)
-    ends = np.interp([low, high], _LATTICE, upto)
-    if height <= np.interp((ends[0] + ends[1]) / 2, upto, density) / 2:
+    ends = np.interp([low, high], LATTICE, ranks)
+    if height <= np.interp((ends[0] + ends[1]) / 2, ranks, density) / 2:
         return None
     first = math.ceil(low)
     tops = first + np.flatnonzero(density[first : math.floor(high) + 1] == height)

@@ -8,8 +8,10 @@ from gpums.method.phases import Phase
 _STEPS = 128  # probes between two centres
 _PROBES = np.linspace(0, 1, _STEPS + 1)
 _REACH = 4 / _STEPS  # the density at a probe is counted this far each way
-_FLOOR = 2.0  # a valley's floor is where the density is within this factor of its lowest
-_LEAN = 0.25  # of the difference in spread: it cancels the shrinking of blurred blobs
+FLOOR = 2.0  # a valley's floor is where the density is within this factor of its lowest
+LEAN = 0.25  # of the difference in spread: it cancels the shrinking of blurred blobs
+# From a shoulder's median to its last tenth, a tail's density falls by more than half.
+_TAIL, _LEVEL = 0.4, 0.6
 _SHOULDER_RANKS = np.array([0.45, 0.5, 0.55, 0.85, 0.9, 0.95])  # from the foot outwards
 
 
@@ -28,8 +30,9 @@ def typical_values(data: Distribution, phases: list[Phase], clipped: tuple[int, 
         low, high = low - darkest * clipped[0], high + brightest * clipped[1]
         foot, end = (high, low) if darkest else (low, high)
         at = data.value_at(foot + (end - foot) * _SHOULDER_RANKS).tolist()
-        level = abs(at[5] - at[3]) <= 2 * abs(at[2] - at[0])
-        values[index] = at[4] if level and darkest != brightest else at[1]
+        falls_to = abs(at[2] - at[0]) / max(abs(at[5] - at[3]), 1e-300)
+        level = min(max((falls_to - _TAIL) / (_LEVEL - _TAIL), 0), 1) * (darkest != brightest)
+        values[index] = at[1] + level * (at[4] - at[1])
     return values
 
 
@@ -55,20 +58,20 @@ def boundaries(data: Distribution, centres: np.ndarray) -> np.ndarray:
     )
     lowest = density.min(1)
     depth = np.maximum(1 - lowest / np.maximum(rims, 1), 1e-9)  # no valley, no constraint
-    excess = density - ((_FLOOR * lowest + 2) / depth)[:, None]
+    excess = density - ((FLOOR * lowest + 2) / depth)[:, None]
     aims = _halfway(data, centres)
     steps = [_nearest_on_floor(row, aim) for row, aim in zip(excess, aims.tolist(), strict=True)]
     return lows[:, 0] + spans[:, 0] * steps / _STEPS
 
 
 def _halfway(data: Distribution, centres: np.ndarray) -> np.ndarray:
-    """In steps from each centre: the midpoint, leaning to the phase that is tighter on that side."""
+    """In steps from each centre: the midpoint, leaning towards the tighter phase."""
     lows, highs = centres[:-1], centres[1:]
     ranks = data.below(np.array([lows, (lows + highs) / 2, highs]))
     inner = data.value_at((ranks[:-1] + ranks[1:]) / 2)
     spreads = np.array([inner[0] - lows, highs - inner[1]]) / np.maximum(highs - lows, 1e-300)
     spreads = np.where(ranks[1:] - ranks[:-1] >= 1, np.minimum(np.maximum(spreads, 0), 0.5), 0)
-    return _STEPS * (0.5 + _LEAN * (spreads[0] - spreads[1]))
+    return _STEPS * (0.5 + LEAN * (spreads[0] - spreads[1]))
 
 
 def _nearest_on_floor(excess: np.ndarray, aim: float) -> float:

@@ -5,18 +5,20 @@ each slice's thresholds.
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.auto import find_classes
 from gpums.method.bandwidth import CCA
+from gpums.method.body import SMALLEST_SHARE, find_body
 from gpums.method.classes import Classes
 from gpums.method.drift import Slice, Tracks, carry, follow_phases
 
 Histogram = tuple[np.ndarray, np.ndarray]  # levels and counts
 
-_POOLED_LEVELS = 1 << 18  # evenly spread slices are pooled up to this many levels in all
+_POOLED_LEVELS = 1 << 17  # evenly spread slices are pooled up to this many levels in all
 
 
 def track_classes(
@@ -41,11 +43,6 @@ def track_classes(
             histograms
         )
     common = find_classes(backend, *pool, bandwidth, n_classes)
-    if n_classes is None and tracks.complete and 1 < len(marks) < len(common.modes):
-        gaps = np.diff(tracks.values)
-        if (gaps.max(0) > 2 * gaps.min(0)).any():
-            # Undoing so much bleaching stretches the noise into shoulders that no slice has.
-            common = find_classes(backend, *pool, bandwidth, len(marks))
 
     modes = carry(common.modes, marks, tracks.values)
     cuts = np.maximum.accumulate(carry(common.thresholds, marks, tracks.values), axis=1)
@@ -65,19 +62,27 @@ def track_classes(
 def _pooled(histograms: list[Histogram], tracks: Tracks) -> Histogram:
     """The anchors and an even sample of the other slices, in the reference's grey values."""
     sizes = np.array([len(levels) for levels, _ in histograms])
-    anchors = tracks.anchors[:: math.ceil(sizes[tracks.anchors].sum() / (8 * _POOLED_LEVELS))]
+    anchors = tracks.anchors[:: math.ceil(sizes[tracks.anchors].sum() / (16 * _POOLED_LEVELS))]
     even = range(0, len(histograms), math.ceil(sizes.sum() / _POOLED_LEVELS))
     chosen = sorted({tracks.reference, *anchors, *even})
     marks = tracks.values[tracks.reference]
     aligned = [_aligned(histograms[index][0], tracks.values[index], marks) for index in chosen]
     levels = np.concatenate(aligned)
-    counts = np.concatenate([histograms[index][1] for index in chosen])
+    counts = np.concatenate([_unclipped(*histograms[index]) for index in chosen])
     # Bins as wide as the usual step between levels, or each slice's comb would show.
     steps = [np.diff(each).min() for each in aligned if len(each) > 1]
     step = sorted(steps)[len(steps) // 2] if steps else 0
     with np.errstate(over="ignore"):
         keys = np.rint((levels - marks[0]) / step) if step > 0 else levels
     return _added(levels, counts, keys)
+
+
+def _unclipped(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Counts without the piles at clipped ends, which alignment would scatter into peaks."""
+    body = find_body(levels, counts, SMALLEST_SHARE)
+    counts = counts.copy()
+    counts[levels.searchsorted(body.levels[[0, -1]])] -= body.clipped
+    return counts
 
 
 def _aligned(levels: np.ndarray, own: np.ndarray, marks: np.ndarray) -> np.ndarray:
@@ -115,9 +120,9 @@ def _without(data: Slice, cuts: np.ndarray, tails: np.ndarray, empty: np.ndarray
     """Thresholds that give the voxels of the classes `tails` to their neighbours."""
     present = np.flatnonzero(~tails & ~empty)
     if not len(present):
-        present = np.diff(data.ranks(cuts)).argmax(keepdims=True)
+        present = np.array([np.diff(data.ranks(cuts)).argmax()])
     cuts = cuts.copy()
-    for dark, bright in zip(present, present[1:], strict=False):
+    for dark, bright in pairwise(present):
         cuts[dark:bright] = (cuts[dark] + cuts[bright - 1]) / 2
     cuts[: present[0]] = np.minimum(cuts[: present[0]], np.nextafter(data.levels[0], -np.inf))
     cuts[present[-1] :] = np.maximum(cuts[present[-1] :], data.levels[-1])
