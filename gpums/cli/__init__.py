@@ -1,5 +1,7 @@
 """The `gpums` command."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -13,8 +15,8 @@ from gpums.cli.console import EXPECTED_ERRORS, plain_warnings, say_error
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     arguments = parse(sys.argv[1:] if argv is None else list(argv))
-    if argv is None:  # the process is ours, so let SIGTERM tidy up as Ctrl-C does
-        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if argv is None:
+        _take_over_process()
     try:
         with plain_warnings():
             code = importlib.import_module(f"gpums.cli.{arguments.command}").run(arguments)
@@ -29,3 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say_error("interrupted")
         return 130
+
+
+def _take_over_process() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # tidies up
+    # Searching the objects that Dask and Numba import, also on exit, would take a tenth of a run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -165,19 +165,15 @@ def _in_channel_order(named: NamedModel, scan: Scan) -> NamedModel:
 
 
 def _on_axes(named: NamedModel, scan: Scan) -> tuple[NamedModel, Scan]:
-    if not named.model.preparation:
-        model = replace(
-            named.model,
-            fit_axes=tuple(scan.axes.index(axis) for axis in named.fit_letters),
-            channel_axis=-1 if "S" in scan.axes else None,
-        )
-        return replace(named, model=model, axes=scan.axes), scan
-    axes = named.axes or ""
-    if set(scan.axes) - set(axes):
-        raise GpumsError(
-            f"the model prepares images with the axes {axes}, and {scan.image.path} has {scan.axes}"
-        )
-    return named, scan.aligned(axes)
+    # A preparation lines up with the last axes, so it must find all its own, or T could pass for Z.
+    spatial = "".join(axis for axis in named.axes or "" if axis in "TZYX")
+    scan = scan.aligned(in_order(scan.axes + spatial)) if named.model.preparation else scan
+    model = replace(
+        named.model,
+        fit_axes=tuple(scan.axes.index(axis) for axis in named.fit_letters),
+        channel_axis=-1 if "S" in scan.axes else None,
+    )
+    return replace(named, model=model, axes=scan.axes), scan
 
 
 def fits_by_axis(named: NamedModel) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from gpums.cli.console import printable
 from gpums.cli.models import NamedModel, fits_by_axis
 from gpums.io.image import Image
-from gpums.io.writers.units import symbol
+from gpums.io.writers.units import SYMBOLS
 
 Row = dict[str, Any]
 TABLE_AXES = "TC"
@@ -39,7 +39,7 @@ def class_rows(
     """
     size, unit = (image and image.voxel_size) or (None, None)
     power = len(image.measured_axes) if image else 0
-    unit = f"{symbol(unit) or unit or 'unit'}^{power}" if size else None
+    unit = f"{SYMBOLS.get(unit) or unit or 'unit'}^{power}" if size else None
     names = (image.channel_names if image else ()) or named.channel_names
     fits, rows = fits_by_axis(named), []
     for index in np.ndindex(*counts.shape[:-1]):

@@ -1,6 +1,7 @@
 """Run a Dask graph on whichever scheduler is active, and hand over results as they come."""
 
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,8 +19,14 @@ _RESULTS_A_THREAD = 8  # in one window of work on a cluster
 
 def active_client() -> Any:
     """The `distributed.Client` that Dask would use now, or None."""
-    owner = getattr(get_scheduler(), "__self__", None)
+    owner = getattr(_scheduler(), "__self__", None)
     return owner if hasattr(owner, "nthreads") else None
+
+
+def _scheduler() -> Callable[..., Any]:
+    # To look for a client, Dask would import `distributed`, which takes a while.
+    chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return (chosen and get_scheduler()) or get_on_threads
 
 
 def cluster_threads(client: Any) -> int:
@@ -28,7 +35,7 @@ def cluster_threads(client: Any) -> int:
 
 def compute(*collections: Any) -> tuple[Any, ...]:
     """`dask.compute`, with no more local threads than this process has cores."""
-    return dask.compute(*collections, num_workers=_local_threads())
+    return dask.compute(*collections, scheduler=_scheduler(), num_workers=_local_threads())
 
 
 def _local_threads() -> int:
@@ -60,8 +67,7 @@ def _stream_locally(graph: dict[Any, Any], keys: Sequence[Any], deliver: Any) ->
             deliver(key, result)
 
     callbacks = [(None, None, None, on_result, None), *Callback.active]
-    get = get_scheduler() or get_on_threads
-    get(graph | drops, list(drops), num_workers=_local_threads(), callbacks=callbacks)
+    _scheduler()(graph | drops, list(drops), num_workers=_local_threads(), callbacks=callbacks)
 
 
 def _drop(result: Any) -> None:

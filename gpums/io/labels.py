@@ -119,6 +119,15 @@ def box_at(start: Start, shape: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice(at, at + length) for at, length in zip(start, shape, strict=False))
 
 
+def padded(part: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A contiguous array of `shape` with `part` in its corner."""
+    if part.shape == shape:
+        return np.ascontiguousarray(part)
+    whole = np.zeros(shape, part.dtype)
+    whole[tuple(map(slice, part.shape))] = part
+    return whole
+
+
 @dataclass(frozen=True)
 class _Recipe:
     """What a worker does with a block of labels."""

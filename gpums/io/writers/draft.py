@@ -42,7 +42,7 @@ class StoreDraft:
 
     def finish(self, group: dict[str, Any]) -> None:
         """Add the group's metadata, without which nothing opens the store; put it in place."""
-        for stray in list(self.store.rglob("*.partial")):  # Zarr's own, from a killed writer
+        for stray in list(self.store.rglob("*.partial")):  # from a killed writer
             stray.unlink()
         (self.store / "zarr.json").write_text(json.dumps(group, indent=1))
         replaced = self.folder / "replaced"

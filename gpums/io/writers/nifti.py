@@ -13,9 +13,10 @@ import numpy as np
 from gpums.atomic import replacing
 from gpums.errors import GpumsError, import_extra
 from gpums.io.labels import Labels
+from gpums.io.readers.calibration import METERS
 from gpums.io.write import Describe, Record
 from gpums.io.writers.raw import write_voxels
-from gpums.io.writers.units import metres, seconds
+from gpums.io.writers.units import SECONDS
 
 SIGNATURES = (b"\x1f\x8b", b"\x5c\x01\0\0", b"\0\0\x01\x5c", b"\x1c\x02\0\0", b"\0\0\x02\x1c")
 _MAX_NIFTI1_LENGTH = 32767
@@ -66,7 +67,7 @@ def _header(labels: Labels) -> Any:
             header[name] = image.nifti_header[name]
         return header
     # Viewers take every NIfTI to be in millimetres, whatever it says.
-    to_mm = {axis: 1e3 * (metres(image.units.get(axis)) or 1e-3) for axis in "XYZ"}
+    to_mm = {axis: 1e3 * METERS.get(image.units.get(axis, ""), 1e-3) for axis in "XYZ"}
     if image.affine is not None:
         affine = np.diag([to_mm["X"]] * 3 + [1]) @ image.affine
     else:
@@ -77,10 +78,10 @@ def _header(labels: Labels) -> Any:
     header.set_sform(affine, "scanner")
     if not np.allclose(header.get_qform(), affine, atol=1e-4 * np.abs(affine[:3, :3]).max()):
         header["qform_code"] = 0  # it cannot hold the shear of a tilted gantry
-    to_seconds = seconds(image.units.get("T"))
+    to_seconds = SECONDS.get(image.units.get("T"))
     if "T" in labels.axes and "T" in image.spacing:
         header["pixdim"][4] = image.spacing["T"] * (to_seconds or 1)
-    header.set_xyzt_units("mm" if metres(image.units.get("X")) else None, to_seconds and "sec")
+    header.set_xyzt_units("mm" if image.units.get("X") in METERS else None, to_seconds and "sec")
     return header
 
 

@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from gpums.errors import GpumsError
-from gpums.io.labels import Labels, Start, box_at, for_each_block
+from gpums.io.labels import Labels, Start, for_each_block
 from gpums.io.write import Describe, Record
 from gpums.io.writers.draft import StoreDraft
+from gpums.io.writers.shards import ShardedArray
+
+Shape = tuple[int, ...]
 
 SIGNATURES = ()
 _CHUNK = {"T": 1, "C": 1, "Z": 16, "Y": 256, "X": 256}
-_FLAT_CHUNK_SIDE = 1024  # where a chunk is one slice deep
-_TOP_SIDE = 512  # the pyramid ends at a level no longer than this
-_SHARD_VOXELS = 1 << 24
+_FLAT_CHUNK = {"T": 1, "C": 1, "Z": 4, "Y": 1024, "X": 1024}  # for shards of few slices
+_TOP_SIDE = 1024  # the pyramid ends at a level no longer than this
+_LEVELS_A_PASS = 3  # each block gives a shard to this many levels; higher ones would be crumbs
+_UPPER_BLOCK_VOXELS = 1 << 24
 _AXIS_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
@@ -28,124 +32,111 @@ def check(sizes: dict[str, int], dtype: np.dtype) -> None:
 
 
 def write(draft: StoreDraft, labels: Labels, describe: Describe) -> None:
-    labels = labels.aligned("".join(axis for axis in "TCZYX" if axis in labels.axes + "Y"))
-    steps = _pyramid(labels.sizes)
-    layout = draft.recall("layout") or _layout(labels.axes, labels.data.shape, labels.block_shape)
-    draft.keep("layout", layout)  # a run on other workers may get other blocks from its reader
-    shard, chunk = map(tuple, layout)
-    create = partial(_level, draft.store, labels)
+    labels = labels.aligned("".join(axis for axis in "TCZYX" if axis in labels.axes))
+    axes, shape, steps = labels.axes, labels.data.shape, _pyramid(labels.sizes)
+    # The reader's blocks may differ in the run that resumes this one.
+    block = tuple(draft.recall("block") or _first_block(shape, labels.block_shape))
+    draft.keep("block", block)
 
-    # A block is one shard of the first level and, halved, one of the second.
-    first = [(create(0, steps[0], shard, chunk), steps[0])]
-    if len(steps) > 1:
-        halved = [
-            tuple(-(-size // step) for size, step in zip(sizes, steps[1], strict=True))
-            for sizes in (shard, chunk)
-        ]
-        first.append((create(1, steps[1], *halved), steps[1]))
-    labels.each_block(shard, partial(_store, first), _ignore, draft.finished_blocks(), draft.record)
+    def levels_from(first: int, base: Shape, block: Shape) -> list[tuple[ShardedArray, Shape]]:
+        """The levels that blocks of the level `base` can fill, each with its step from there."""
+        levels = []
+        for number, step in list(enumerate(steps))[first : first + _LEVELS_A_PASS]:
+            by = _divided(step, base)
+            sides = zip(block, by, _divided(shape, base), strict=True)
+            if any(side % n and side < whole for side, n, whole in sides):
+                break
+            lengths = _divided(shape, step)
+            layout = _layout(axes, lengths, _divided(block, by))
+            levels.append((ShardedArray(draft.store / str(number), lengths, *layout), by))
+            levels[-1][0].create(labels.dtype, list(axes.lower()))
+        return levels
 
-    below = first[-1][0]
-    for level in range(2, len(steps)):
-        step = tuple(a // b for a, b in zip(steps[level], steps[level - 1], strict=True))
-        shape = tuple(-(-size // by) for size, by in zip(below.shape, step, strict=True))
-        shard, chunk = _layout(labels.axes, shape, _small_block(labels.axes, shape))
-        array = create(level, steps[level], shard, chunk)
-        source = below[...] if isinstance(labels.data, np.ndarray) else _lazily(below, shard, step)
-        block = tuple(size * by for size, by in zip(shard, step, strict=True))
-        for_each_block(source, block, partial(_store, [(array, step)]), _ignore, {})
-        below = array
+    levels = levels_from(0, steps[0], block)
+    labels.each_block(
+        block, partial(_store, levels), _ignore, draft.finished_blocks(), draft.record
+    )
+    written = len(levels)
+    while written < len(steps):
+        below = levels[-1][0]
+        block = _upper_block(axes, below.shape)
+        levels = levels_from(written, steps[written - 1], block)
+        source = _read_back(below, block, isinstance(labels.data, np.ndarray))
+        for_each_block(source, block, partial(_store, levels), _ignore, {})
+        written += len(levels)
     attributes = {"ome": _ome_metadata(labels, steps), "gpums": describe()}
     draft.finish({"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
-def _lazily(array: Any, shard: tuple[int, ...], step: tuple[int, ...]) -> Any:
-    from gpums.execution.lazy import as_dask
-
-    return as_dask(array, tuple(size * by for size, by in zip(shard, step, strict=True)))
+def _divided(lengths: Shape, steps: Shape) -> Shape:
+    return tuple(-(-length // step) for length, step in zip(lengths, steps, strict=True))
 
 
-def _pyramid(sizes: dict[str, int]) -> list[tuple[int, ...]]:
+def _pyramid(sizes: dict[str, int]) -> list[Shape]:
     """For each level, how many voxels of the first one a voxel spans along each axis."""
     levels = [dict.fromkeys(sizes, 1)]
-    while True:
-        last = levels[-1]
-        long = {axis for axis in "ZYX" if sizes.get(axis, 1) > _TOP_SIDE * last.get(axis, 1)}
-        halved = {"Y", "X"} if long - {"Z"} or len(levels) == 1 else set()
-        if len(levels) > 1:  # the second level is cut from blocks that may be one slice deep
-            halved |= long & {"Z"}
-        if not halved or max(sizes["Y"], sizes["X"]) == 1:
-            return [tuple(level.values()) for level in levels]
-        levels.append({axis: by * (1 + (axis in halved)) for axis, by in last.items()})
+    halved = {"Y", "X"}  # at first not Z, since blocks may be one slice deep
+    while halved:
+        last = {axis: step * (1 + (axis in halved)) for axis, step in levels[-1].items()}
+        levels.append(last)
+        halved = {axis for axis in "ZYX" if sizes.get(axis, 1) > _TOP_SIDE * last.get(axis, 1)}
+        halved |= {"Y", "X"} if halved - {"Z"} else set()
+    return [tuple(level.values()) for level in levels]
 
 
-def _layout(
-    axes: str, shape: tuple[int, ...], block: tuple[int, ...]
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """A shard close to `block`, and a chunk that divides it and is even along Y and X."""
-    flat = "Z" not in axes or block[axes.index("Z")] < _CHUNK["Z"] // 4
+def _first_block(shape: Shape, block: Shape) -> Shape:
+    """The reader's block where it can be halved and cut into chunks, else one close to it."""
+    pairs = zip(shape[-2:], block[-2:], strict=True)
+    return (*block[:-2], *(n if n == whole else -(-n // 16) * 16 for whole, n in pairs))
+
+
+def _upper_block(axes: str, shape: Shape) -> Shape:
+    """Whole axes or powers of two, at least 8 along those that the pyramid halves."""
+    block = [min(length, 1024 if "Z" in axes else 4096) for length in shape[-2:]]
+    for length in shape[-3::-1]:
+        room = max(_UPPER_BLOCK_VOXELS // math.prod(block), 1)
+        block.insert(0, min(length, 1 << room.bit_length() - 1))
+    return tuple(block)
+
+
+def _layout(axes: str, shape: Shape, block: Shape) -> tuple[Shape, Shape]:
+    """The shard that holds a block, and a chunk that divides it."""
+    depth = block[axes.index("Z")] if "Z" in axes else 1
+    largest = _CHUNK if depth > _FLAT_CHUNK["Z"] else _FLAT_CHUNK
     shard, chunk = [], []
     for axis, whole, length in zip(axes, shape, block, strict=True):
-        side = _FLAT_CHUNK_SIDE if flat and axis in "YX" else _CHUNK[axis]
-        unit = 2 if axis in "YX" else 1
-        if length == whole:
-            count = -(-length // side)
-            side = -(-length // (count * unit)) * unit
-        else:  # inner blocks should keep their borders, so look for a side that divides them
-            length = -(-length // unit) * unit
-            fitting = [s for s in range(unit, min(side, length) + 1, unit) if length % s == 0]
-            side = fitting[-1] if 4 * fitting[-1] >= min(side, length) else min(side, length)
-            count = length // side
-        shard.append(side * count)
+        if length >= whole:  # the shard may reach past the end
+            count = -(-whole // largest[axis])
+            side = -(-whole // count)
+            length = side * count
+        else:
+            side = max(side for side in range(1, largest[axis] + 1) if length % side == 0)
+        shard.append(length)
         chunk.append(side)
     return tuple(shard), tuple(chunk)
 
 
-def _small_block(axes: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A shard for a higher level. It is made from up to eight times as many voxels."""
-    block = [min(size, _FLAT_CHUNK_SIDE) for size in shape[-2:]]
-    for size in shape[-3::-1]:
-        block.insert(0, min(size, max(_SHARD_VOXELS // 4 // math.prod(block), 1)))
-    return tuple(block)
-
-
-def _level(
-    store: Path,
-    labels: Labels,
-    level: int,
-    step: tuple[int, ...],
-    shard: tuple[int, ...],
-    chunk: tuple[int, ...],
-) -> Any:
+def _read_back(level: ShardedArray, block: Shape, whole: bool) -> Any:
     import zarr
 
-    path = store / str(level)
-    if (path / "zarr.json").exists():
-        return zarr.open_array(path, mode="r+")
-    return zarr.create_array(
-        path,
-        shape=tuple(-(-size // by) for size, by in zip(labels.data.shape, step, strict=True)),
-        dtype=labels.dtype,
-        shards=shard,
-        chunks=chunk,
-        compressors=zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle"),
-        fill_value=0,
-        dimension_names=list(labels.axes.lower()),
-    )
+    array = zarr.open_array(level.path, mode="r")
+    if whole:
+        return array[...]
+    from gpums.execution.lazy import as_dask
+
+    return as_dask(array, block)
 
 
-def _store(levels: list[tuple[Any, tuple[int, ...]]], block: np.ndarray, start: Start) -> None:
+def _store(levels: list[tuple[ShardedArray, Shape]], block: np.ndarray, start: Start) -> None:
     for array, step in levels:
-        part = block[tuple(slice(None, None, by) for by in step)]
-        corner = tuple(at // by for at, by in zip(start, step, strict=True))
-        array.with_config({"write_empty_chunks": True})[box_at(corner, part.shape)] = part
+        array.write(block[tuple(slice(None, None, by) for by in step)], _divided(start, step))
 
 
 def _ignore(start: Start, outcome: None) -> None:
     pass
 
 
-def _ome_metadata(labels: Labels, steps: list[tuple[int, ...]]) -> dict[str, Any]:
+def _ome_metadata(labels: Labels, steps: list[Shape]) -> dict[str, Any]:
     image = labels.image
     axes = [
         {"name": axis.lower(), "type": _AXIS_TYPES[axis]}

@@ -13,9 +13,10 @@ import numpy as np
 import tifffile
 
 from gpums.atomic import replacing
-from gpums.io.labels import Labels, Start
+from gpums.io.labels import Labels, Start, padded
+from gpums.io.readers.calibration import METERS
 from gpums.io.write import Describe, Record
-from gpums.io.writers.units import metres, symbol
+from gpums.io.writers.units import SYMBOLS
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TILE = 256
@@ -76,7 +77,7 @@ def _whole_tiles(length: int, whole: int) -> int:
 
 
 def _compressed(
-    piece: tuple[int, int], padded: bool, block: np.ndarray, start: Start
+    piece: tuple[int, int], tiled: bool, block: np.ndarray, start: Start
 ) -> list[tuple[Start, bytes]]:
     *first_page, top, left = start
     pieces = []
@@ -85,11 +86,9 @@ def _compressed(
         for y in range(0, plane.shape[0], piece[0]):
             for x in range(0, plane.shape[1], piece[1]):
                 part = plane[y : y + piece[0], x : x + piece[1]]
-                if padded and part.shape[:2] != piece:
-                    part, corner = np.zeros(piece + part.shape[2:], part.dtype), part
-                    part[: corner.shape[0], : corner.shape[1]] = corner
+                part = padded(part, piece + part.shape[2:] if tiled else part.shape)
                 index = (*at, (top + y) // piece[0], (left + x) // piece[1])
-                pieces.append((index, imagecodecs.deflate_encode(np.ascontiguousarray(part), 1)))
+                pieces.append((index, imagecodecs.deflate_encode(part, 1)))
     return pieces
 
 
@@ -99,7 +98,7 @@ def _ome_metadata(labels: Labels) -> dict[str, Any]:
     names = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}
     for axis, name in names.items():
         # Without a unit, OME would take a step to be in micrometres or seconds.
-        unit = symbol(image.units.get(axis)) or (None if axis == "T" else "reference frame")
+        unit = SYMBOLS.get(image.units.get(axis)) or (None if axis == "T" else "reference frame")
         if axis in image.spacing and unit:
             metadata |= {name: image.spacing[axis], f"{name}Unit": unit}
     if image.channel_names and "C" in labels.axes:
@@ -117,7 +116,7 @@ def _xml_text(text: str) -> str:
 def _resolution(labels: Labels) -> dict[str, Any]:
     """The pixel size for programs that do not read OME-XML."""
     image = labels.image
-    steps = [image.spacing.get(a, 0) * 100 * (metres(image.units.get(a)) or 0) for a in "XY"]
+    steps = [image.spacing.get(a, 0) * 100 * METERS.get(image.units.get(a, ""), 0) for a in "XY"]
     if not all(1e-9 < step < 1e9 for step in steps):  # TIFF's fractions have 32 bits
         return {}
     return {"resolution": (1 / steps[0], 1 / steps[1]), "resolutionunit": "centimeter"}
