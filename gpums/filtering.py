@@ -55,7 +55,7 @@ def mean_shift_filter(
     Returns
     -------
     array
-        With the image's shape and dtype, where the image lives: a lazy Dask array for input on disk.
+        Of the same shape and dtype, where the image lives: a lazy Dask array for input on disk.
 
     Examples
     --------

@@ -1,20 +1,18 @@
-"""Shading: the slowly varying level of the background, and how contrast follows it.
+"""The slowly varying level of the background, on a grid of cells.
 
 Objects are bright here; callers negate an image with dark ones. NaN marks what is missing.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpums.backend.types import Array
 
-MAX_GAIN = 4.0  # contrast is stretched or shrunk by at most this
 _BACKGROUND_SHARE = 0.25  # the quantile of a cell that stands for its background
 _FILLED_CELLS = 3
 _SMOOTHINGS = 2
-_GROUPS = 5
 
 
 def cell_levels(xp: Any, cells: Array) -> Array:
@@ -29,11 +27,11 @@ def envelope_halo(reach: int) -> int:
     return reach and 2 * reach + 1 + _SMOOTHINGS + _FILLED_CELLS
 
 
-def envelope(xp: Any, levels: Array, reaches: Sequence[int], ceiling: float, usual: float) -> Array:
+def envelope(xp: Any, levels: Array, reaches: Sequence[int], ceiling: float, rough: Array) -> Array:
     """The smooth surface under `levels`, without what is narrower than 2 × reach + 1 cells.
 
     A morphological opening. Where that passes `ceiling` it has climbed into a large object, and
-    takes its neighbours' level, or else the `usual` one.
+    takes its neighbours' level, or else the `rough` one.
     """
     axes = [axis for axis, reach in enumerate(reaches) if reach]
     missing, surface = xp.isnan(levels), levels
@@ -64,7 +62,7 @@ def envelope(xp: Any, levels: Array, reaches: Sequence[int], ceiling: float, usu
         ((before, after),) = _neighbours(xp, surface, axis, 1)
         mean = xp.fmin(before, after) / 2 + xp.fmax(before, after) / 2
         surface = xp.where(xp.isnan(surface), mean, surface)
-    return xp.where(xp.isnan(surface), usual, surface)
+    return xp.where(xp.isnan(surface), rough, surface)
 
 
 def _neighbours(xp: Any, values: Array, axis: int, reach: int) -> Iterator[tuple[Array, Array]]:
@@ -76,60 +74,3 @@ def _neighbours(xp: Any, values: Array, axis: int, reach: int) -> Iterator[tuple
     for distance in range(1, reach + 1):
         before, after = (slice(at, at + length) for at in (reach - distance, reach + distance))
         yield padded[(*leading, before)], padded[(*leading, after)]
-
-
-def has_bright_objects(patches: np.ndarray) -> bool:
-    """Objects are the minority in their neighbourhood, so they skew it towards their side."""
-    away = patches - _quantile(patches, 0.5)[:, None]
-    size = np.nanquantile(np.abs(away), 0.998)  # keeps hot pixels from outvoting the objects
-    away = np.clip(away, -size, size) / (size or 1)
-    return bool(np.nansum((away - np.nanmean(away, 1, keepdims=True)) ** 3) >= 0)
-
-
-class Survey(NamedTuple):
-    """What a sample of neighbourhoods says about an image's shading."""
-
-    level: float  # of the typical background
-    gain: float  # contrast goes with 1 + gain × (background - level)
-    ceiling: float  # anything flat above this is a large object
-
-
-def survey(patches: np.ndarray, bright: bool) -> Survey:
-    """From (patches, voxels), none of them all NaN, and negated unless `bright`."""
-    floors = _quantile(patches, 0.1)
-    contrasts = _quantile(patches, 0.98) - floors
-    # Only a patch with an object's edge in it is sure to show the background.
-    telling = contrasts >= np.quantile(contrasts, 0.95) / MAX_GAIN
-    order = np.argsort(floors[telling], kind="stable")
-    levels, contrasts = floors[telling][order], contrasts[telling][order]
-    level = float(np.median(levels))
-    groups = np.array_split(np.arange(len(levels)), min(_GROUPS, len(levels)))
-    x = np.array([np.median(levels[group]) for group in groups])
-    y = np.array([np.quantile(contrasts[group], 0.75) for group in groups])
-    gain = _gain(x - level, y) if len(levels) >= 2 * _GROUPS else 0.0
-    # More light raises the background and the contrast together.
-    gain = max(gain, 0) if bright else min(gain, 0)
-    return Survey(level, gain, _ceiling(floors, float(np.quantile(levels, 0.9)), float(y[-1])))
-
-
-def _gain(levels: np.ndarray, contrasts: np.ndarray) -> float:
-    """The relative slope of contrast against level, if they clearly lie on a line."""
-    if not np.ptp(levels) or not np.ptp(contrasts):
-        return 0.0
-    x, y = levels / np.ptp(levels), contrasts / contrasts.max()
-    if abs(np.corrcoef(x, y)[0, 1]) < 0.9 or np.ptp(levels) < 0.03 * contrasts.mean():
-        return 0.0
-    slope, middle = np.polyfit(x, y, 1)
-    return float(slope / middle / np.ptp(levels)) if middle > 0 else 0.0
-
-
-def _ceiling(floors: np.ndarray, top: float, contrast: float) -> float:
-    """Shading passes through every level on its way, but a large object leaves a gap."""
-    beyond = np.count_nonzero(floors > top + 0.6 * contrast)
-    between = np.count_nonzero(floors > top + 0.25 * contrast) - beyond
-    return top + 0.4 * contrast if contrast and 4 * between < beyond else np.inf
-
-
-def _quantile(patches: np.ndarray, share: float) -> np.ndarray:
-    usable = np.count_nonzero(~np.isnan(patches), 1)
-    return np.sort(patches, 1)[np.arange(len(patches)), (usable * share).astype(int)]

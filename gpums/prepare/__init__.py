@@ -61,7 +61,7 @@ def _plans(sources: list[Voxels], options: Options) -> list[Callable[[Sequence[V
 
 
 def apply_steps(steps: Sequence[Step], voxels: Voxels, spacing: Any = None) -> Voxels:
-    """The voxels after `steps`. A `spacing` replaces the voxel size that the steps were made for."""
+    """The voxels after `steps`. A `spacing` replaces the voxel size that they were made for."""
     for step in steps:
         if spacing is not None:
             step = _respaced(step, spacing_of(spacing, voxels))

@@ -24,7 +24,7 @@ from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
 from gpums.prepare.patches import patches_of
 from gpums.prepare.values import as_floats, float_dtype, inputs_of, origin_of
 
-MAX_ITER = 3
+MAX_ITER = 2  # further steps blur the edges between phases that are close in value
 MAX_WINDOW = 20_000  # voxels: a radius of 79 in 2-D, 16 in 3-D
 TOLERANCE = 0.01  # of the bandwidth
 _MOST_ITERATIONS = 1000
@@ -65,10 +65,10 @@ class Denoise:
             _window(radii)  # refuses before anything is read
             sides = [_PATCH_SIDE if reach else 1 for reach in radii]
             if voxels.channel_axis is None:
-                channels = patches_of(voxels, sides, sides, origin)[None]
+                channels = patches_of(voxels, sides, sides, origin).values[None]
             else:
                 sides[voxels.channel_axis] = voxels.image.shape[voxels.channel_axis]
-                patches = patches_of(voxels, sides, sides, origin)
+                patches = patches_of(voxels, sides, sides, origin).values
                 channels = np.moveaxis(patches, 1 + voxels.channel_axis, 0)
             found.append([noise_level(channel) for channel in channels])
         noise = np.median(found, 0)

@@ -95,15 +95,6 @@ def computed(array: Array) -> Array:
     return compute(array)[0]
 
 
-def as_whole(voxels: Voxels) -> Array:
-    """The image as an array that NumPy's functions can take without reading a lazy one."""
-    if not voxels.is_lazy:
-        return voxels.image
-    from gpums.execution.lazy import as_dask
-
-    return as_dask(voxels.image)
-
-
 def with_ignored_masked(voxels: Voxels) -> Voxels:
     """`ignore` as part of the mask, because a prepared value may come to equal it."""
     if voxels.ignore is None:
@@ -128,7 +119,7 @@ def _not_ignored(
     return usable if mask is None else usable & mask.values.astype(bool)
 
 
-def around_usable(voxels: Voxels) -> Voxels:
+def usable_box(voxels: Voxels) -> list[range]:
     """The smallest box that holds every usable voxel; the whole image if there is none."""
     ndim = voxels.image.ndim
     tiling = Tiling(_usable, voxels.image.shape, bool, "auto")
@@ -140,8 +131,12 @@ def around_usable(voxels: Voxels) -> Voxels:
 
         seen = list(compute(*seen))
     indices = [np.flatnonzero(to_host(along)) for along in seen]
-    box = {axis: slice(i[0], i[-1] + 1) for axis, i in enumerate(indices) if len(i)}
-    return voxels.crop({axis: part for axis, part in box.items() if axis != voxels.channel_axis})
+    return [
+        range(found[0], found[-1] + 1)
+        if len(found) and axis != voxels.channel_axis
+        else range(size)
+        for axis, (found, size) in enumerate(zip(indices, voxels.image.shape, strict=True))
+    ]
 
 
 def _usable(backend: Backend, _: Box, image: Part, mask: Part | None = None) -> Array:

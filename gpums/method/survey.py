@@ -1,0 +1,141 @@
+"""What a sample of neighbourhoods says about an image's shading.
+
+`patches` is (patches, voxels), with NaN for missing voxels. A voxel's place is its patch's corner
+plus its offset, and runs from -1 to 1 along each axis. Except in `skew`, objects are bright:
+callers negate an image with dark ones.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpums.backend.types import Array
+
+MAX_GAIN = 4.0  # contrast is stretched or shrunk by at most this
+_FLOOR, _TOP = 0.1, 0.98  # the quantiles of a patch that stand for its background and objects
+_GROUPS = 5
+_PATCHES_A_TERM = 6  # of a trend
+
+
+class Trend(NamedTuple):
+    """A parabola along each axis, summed and kept between `low` and `high`."""
+
+    parabolas: np.ndarray  # (axes, 3), for np.polyval
+    low: float
+    high: float
+
+    def at(self, xp: Any, places: Sequence[np.ndarray], dtype: np.dtype) -> Array:
+        """On the grid of these places along each axis."""
+        terms = np.ix_(*map(np.polyval, self.parabolas, places))
+        return xp.clip(sum(xp.asarray(term.astype(dtype)) for term in terms), self.low, self.high)
+
+    def exp_at(self, xp: Any, places: Sequence[np.ndarray], dtype: np.dtype) -> Array:
+        """exp of `at`, as a product: that is quicker, and rounds alike on every device."""
+        terms = np.ix_(*map(np.polyval, self.parabolas, places))
+        product = math.prod(xp.asarray(np.exp(term).astype(dtype)) for term in terms)
+        return xp.clip(product, math.exp(self.low), math.exp(self.high))
+
+
+class Survey(NamedTuple):
+    """From the patches that hold an object's edge, which alone are sure to show the background."""
+
+    levels: np.ndarray  # of the background under each such object
+    contrasts: np.ndarray
+    places: np.ndarray
+    rough: Trend  # the background's course
+    ceiling: float  # anything flat above this is a large object
+
+
+def skew(patches: np.ndarray) -> float:
+    """Positive for bright objects: they are the minority in their neighbourhood."""
+    away = patches / 2 - _quantile(patches, 0.5)[0][:, None] / 2
+    size = np.nanquantile(np.abs(away), 0.998)  # keeps hot pixels from outvoting the objects
+    away = np.clip(away, -size, size) / (size or 1)
+    away -= np.nanmean(away, 1, keepdims=True)
+    return float(np.nansum(away * away * away))
+
+
+def survey(patches: np.ndarray, corners: np.ndarray, offsets: np.ndarray) -> Survey:
+    every_floor, lowest = _quantile(patches, _FLOOR)
+    spans = _quantile(patches, _TOP)[0] - every_floor
+    telling = spans >= np.quantile(spans, 0.95) / MAX_GAIN
+    patches, corners, floors = patches[telling], corners[telling], every_floor[telling]
+    parabolas, _ = _parabolas(corners + offsets[lowest[telling]], floors)
+    # The slope across a patch must not count as contrast.
+    squares, lines, _ = parabolas.T
+    slope = (2 * squares * corners + lines) @ offsets.T + offsets**2 @ squares
+    flat = patches - slope
+    (floor, _), (top, highest) = _quantile(flat, _FLOOR), _quantile(flat, _TOP)
+    levels, contrasts = floor + slope[np.arange(len(slope)), highest], top - floor
+
+    # Shading passes through every level on its way, but a large object leaves a gap.
+    high = float(np.quantile(floors, 0.9))
+    step = float(np.quantile(contrasts[floors >= np.quantile(floors, 0.8)], 0.75))
+    beyond = np.count_nonzero(every_floor > high + 0.6 * step)
+    between = np.count_nonzero(every_floor > high + 0.25 * step) - beyond
+    ceiling = high + 0.4 * step if step and 4 * between < beyond else math.inf
+    rough = Trend(parabolas, float(floors.min()), float(floors.max()))
+    return Survey(levels, contrasts, corners + offsets[highest], rough, ceiling)
+
+
+def level_and_gain(surveys: Sequence[Survey]) -> tuple[float, float]:
+    """The typical level, and g such that contrast goes with 1 + g × (background - level).
+
+    g is 0 unless the two clearly lie on a line.
+    """
+    levels = np.concatenate([found.levels for found in surveys])
+    contrasts = np.concatenate([found.contrasts for found in surveys])
+    order = np.argsort(levels, kind="stable")
+    level = float(levels[order[len(order) // 2]])
+    if len(order) < 2 * _GROUPS:
+        return level, 0.0
+    # A strong object for each group of like levels, since some patches only graze theirs.
+    groups = np.array_split(order, _GROUPS)
+    chosen = [g[np.argsort(contrasts[g], kind="stable")[3 * len(g) // 4]] for g in groups]
+    x, y = levels[chosen] - level, contrasts[chosen]
+    if not np.ptp(y) or (span := float(np.ptp(x))) <= 0.03 * y.max():
+        return level, 0.0
+    x, y = x / span, y / y.max()
+    slope, middle = np.polyfit(x, y, 1)
+    clear = abs(np.corrcoef(x, y)[0, 1]) >= 0.9 and middle > 0
+    return level, float(slope / middle) / span if clear else 0.0
+
+
+def fading(found: Survey) -> Trend | None:
+    """The logarithm of the relative contrast, which shows fading where a black background cannot.
+
+    None unless the trend explains nearly all, for objects may differ in their own right.
+    """
+    if not found.contrasts.min() > 0:
+        return None
+    logs = np.log(found.contrasts / np.quantile(found.contrasts, 0.5))
+    parabolas, errors = _parabolas(found.places, logs)
+    kept = errors <= np.quantile(errors, 0.9)
+    if logs[kept].std() <= max(4 * np.sqrt(np.mean(errors[kept] ** 2)), 0.05):
+        return None
+    return Trend(parabolas, -math.log(MAX_GAIN), math.log(MAX_GAIN))
+
+
+def _parabolas(places: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A fit that leaves out its worst tenth, and its errors. It is flat if the values are few."""
+    axes = [axis for axis in range(places.shape[1]) if np.ptp(places[:, axis]) > 0.5]
+    axes = axes if len(values) >= _PATCHES_A_TERM * (2 * len(axes) + 1) else []
+    terms = np.column_stack([places[:, axes] ** 2, places[:, axes], np.ones(len(places))])
+    kept = np.ones(len(values), bool)
+    for _ in range(3):
+        weights = np.linalg.pinv(terms[kept]) @ values[kept]
+        errors = np.abs(values - terms @ weights)
+        kept = errors <= np.quantile(errors, 0.9)
+    parabolas = np.zeros((places.shape[1], 3))
+    parabolas[axes, :2] = weights[:-1].reshape(2, -1).T
+    parabolas[0, 2] = weights[-1]
+    return parabolas, errors
+
+
+def _quantile(patches: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each patch's value at this quantile, and which of its voxels has it."""
+    usable = np.count_nonzero(~np.isnan(patches), 1)
+    values = np.sort(patches, 1)[np.arange(len(patches)), (usable * share).astype(int)]
+    return values, (patches == values[:, None]).argmax(1)
