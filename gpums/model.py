@@ -223,7 +223,7 @@ class Model:
         return apply_steps(self.preparation, voxels, spacing)
 
     def _warn_if_far(self, voxels: Voxels) -> None:
-        ranges = np.array([fit.range for fit in self.fits if fit.range is not None], float)
+        ranges = np.array([fit.range for fit in self.fits if fit.range is not None], np.float64)
         if not len(ranges) or not len(values := voxels.glimpse()):
             return
         low, high = ranges[:, 0].min(0), ranges[:, 1].max(0)

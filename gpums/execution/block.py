@@ -87,7 +87,7 @@ class Block:
         return self.backend.map(lambda box: function(self._piece(box), box), parts, self.image)
 
     def _piece(self, box: Box) -> Piece:
-        rows = self.rows[(*box[: self.rows.ndim], ...)].ravel()
+        rows = np.ravel(self.rows[box[: self.rows.ndim]])
         values = self.backend.asarray(self.image[box], self.dtype)
         values = values.reshape(len(rows), -1, *self.image.shape[len(self.shape) :])
         if self.mask is None:

@@ -136,7 +136,7 @@ def _run_on_block(
     heavy = whole_bytes >= _GPU_BYTES_PER_CORE * cpu_count()
     backend = select_backend(bare.device, image, heavy=heavy)
     box = tuple(slice(start[axis], start[axis] + image.shape[axis]) for axis in bare.fit_axes)
-    rows = np.arange(math.prod(fit_shape)).reshape(fit_shape)[(*box, ...)]
+    rows = np.asarray(np.arange(math.prod(fit_shape)).reshape(fit_shape)[box])
     with backend.active():
         return function(
             Block(backend, image, mask, bare.ignore, bare.fit_axes, bare.channel_axis, rows, start)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
@@ -107,10 +107,7 @@ def _count_block(block: Block, windows: Windows | None) -> Tally:
     found: Tally = {}
     tables = block.map(count, max_rows=max(backend.table_bytes // (8 * columns), 1))
     for rows, parts in groupby(tables, key=lambda outcome: outcome[0]):
-        total = next(parts)[1]
-        for _, table in parts:
-            total = total.astype(np.int64, copy=False)
-            total += table
+        total = reduce(_accumulate, (table for _, table in parts))
         # Only the occupied bins leave the device.
         occupied = backend.xp.flatnonzero(total != 0)
         counts = to_host(total.ravel()[occupied]).astype(np.int64, copy=False)
@@ -120,6 +117,12 @@ def _count_block(block: Block, windows: Windows | None) -> Tally:
             own = slice(edges[index], edges[index + 1])
             found[row] = (occupied[own] - index * columns).astype(np.int32), counts[own]
     return found
+
+
+def _accumulate(total: Array, table: Array) -> Array:
+    total = total.astype(np.int64, copy=False)
+    total += table
+    return total
 
 
 def _add(tallies: list[Tally]) -> Tally:

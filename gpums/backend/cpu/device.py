@@ -29,7 +29,7 @@ class Device:
         array = to_host(array)
         if array.ndim > 1 and array.shape[0] > 1 and abs(array.strides[-1]) > array.strides[0] > 0:
             array = array.copy("K")  # gather in memory order, then transpose within the cache
-        return np.require(array, dtype, "CAE")
+        return np.require(array, dtype, ["C", "A"])
 
     def store(self, values: Array, target: Array) -> None:
         """Copy from this device into `target`, wherever that lives."""

@@ -14,8 +14,7 @@ _TILE = 1024  # bins are worked out a tile at a time, in vector registers, and c
 _AHEAD_BYTES = 4096
 
 
-@intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
+def _prefetch_code(typing_context: Any, address: Any) -> Any:
     """Counting keeps the core too busy to run ahead to the next loads. No address faults."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -25,6 +24,9 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
 
     return types.void(types.uintp), generate
+
+
+_prefetch: Any = intrinsic(_prefetch_code)
 
 
 @jit
