@@ -98,7 +98,7 @@ class Scene:
         return cuts[: len(boxes)], cuts[len(boxes) :]
 
     def _box(self, limits: dict[str, int], whole: str | None = None) -> Box:
-        """At most `limits` indices an axis; past the budget, skip slabs and crop other blocks."""
+        """At most `limits` indices an axis; past the budget, thin `whole` and crop the rest."""
         sizes = self.sizes
         box = {axis: _thinned(range(sizes[axis]), limit) for axis, limit in limits.items()}
         if not hasattr(self.labels, "dask"):
@@ -111,17 +111,22 @@ class Scene:
         def touched(axis: str) -> int:
             return len({index // block[axis] for index in box[axis]})
 
-        while (cost := math.prod(map(touched, box))) > affordable:
+        def crop(axis: str, length: int) -> None:
+            lengths[axis], start = length, (sizes[axis] - length) // 2
+            box[axis] = _thinned(range(start, start + length), limits[axis])
+
+        lengths = dict(sizes)
+        while math.prod(map(touched, box)) > affordable:
             # A profile needs its length more than its width.
             axis = max(box, key=lambda a: touched(a) / (8 if a == whole else 1) * (touched(a) > 1))
-            indices, count = box[axis], touched(axis)
-            if axis == whole or all(4 * block[axis] <= block[a] for a in box if a != axis):
-                count = int(affordable) if cost == count else count * 7 // 8
-                box[axis] = _thinned(range(sizes[axis]), count)
+            if axis == whole:
+                box[axis] = _thinned(range(sizes[axis]), touched(axis) * 7 // 8)
             else:
-                length = max((indices.stop - indices.start) * 7 // 8, 1)
-                start = max(self.position[axis] - length // 2, 0)
-                box[axis] = _thinned(range(start, start + length), limits[axis])
+                crop(axis, max(lengths[axis] * 7 // 8, 1))
+        cropped = [lengths[axis] for axis in box if lengths[axis] < sizes[axis]]
+        if cropped and whole is None:  # a strip as wide as the stack would show nothing
+            for axis in box:
+                crop(axis, min(lengths[axis], max(4 * min(cropped), _PROFILE_SIDE)))
         return box
 
     def _part(self, array: Array, box: Box) -> Array:

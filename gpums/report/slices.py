@@ -36,8 +36,13 @@ def draw_slices(figure: FigureBase, scene: Scene, planes: list[Cut]) -> None:
         where = [describe(cut.at), "centre only" if cut.cropped else ""]
         name = ", ".join(filter(None, ["".join(cut.box)[::-1] if len(planes) > 1 else "", *where]))
         pictures = {name or "Image": shown, "With labels": overlaid, "Labels": tint}
+        sampling = (
+            "nearest" if min(cut.labels.shape) < 200 else "antialiased"
+        )  # few voxels stay sharp
         for axes, (title, picture) in zip(column, pictures.items(), strict=False):
-            axes.imshow((picture * 255).round().astype(np.uint8), aspect="auto")
+            axes.imshow(
+                (picture * 255).round().astype(np.uint8), aspect="auto", interpolation=sampling
+            )
             axes.set_box_aspect(_tallness(scene, cut))
             axes.set_axis_off()
             axes.set_anchor("N")
