@@ -6,6 +6,7 @@ from gpums.errors import GpumsError, GpumsWarning, import_extra
 from gpums.filtering import mean_shift_filter
 from gpums.method.bandwidth import CCA
 from gpums.model import Model
+from gpums.points import estimate_bandwidth, mean_shift
 from gpums.result import Result
 from gpums.segmentation import fit, fit_many, segment
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpums.backend import select_backend
-from gpums.backend.cpu import jit
+from gpums.backend.cpu import pairs as cpu_pairs
 from gpums.backend.cuda import pairs as cuda_pairs
 from gpums.backend.cuda import precision
 from tests.emulation import H100
@@ -15,7 +15,7 @@ def backend(request, monkeypatch):
     if request.param == "cuda":
         request.getfixturevalue("cuda")
         return select_backend("cuda")
-    monkeypatch.setattr(jit, "_START_UP_SECONDS", 0 if request.param == "numba" else np.inf)
+    monkeypatch.setattr(cpu_pairs, "_repays_loops", lambda _: request.param == "numba")
     return select_backend("cpu")
 
 

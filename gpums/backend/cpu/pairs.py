@@ -3,12 +3,18 @@
 Every argument has a leading batch axis; pad a shorter set of points with weight 0.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from gpums.backend.cpu.device import Device
+from gpums.backend.cpu.jit import repays_numba
 from gpums.backend.types import Array, Shifted
 
 _TILE_PAIRS = 1 << 16  # stays in cache
+_NUMPY_SECONDS = 2e-9  # a pair and dimension
+_MIN_LOOP_TERMS = 1 << 18  # pairs × dimensions: less never repays compiling the loops
 
 
 class Pairs(Device):
@@ -24,6 +30,11 @@ class Pairs(Device):
             if (offsets := _lattice_offsets(x)) is not None:
                 for scale, total in zip(row_scales, row, strict=True):
                     total[:] = np.correlate(np.exp(-scale * offsets**2), w)[::-1]
+                continue
+            if _repays_loops(len(x) * x.size):
+                from gpums.backend.cpu.pair_loops import Leaves
+
+                row[:] = Leaves.of(x, w).similarity(x, row_scales).T
                 continue
             for tile in _tiles(len(x), len(x)):
                 squares = _squared_distances(x[tile], x)
@@ -54,12 +65,17 @@ class Pairs(Device):
             points, weights, bandwidths, *result, strict=True
         ):
             offsets = _lattice_offsets(x) if seeds is None and kernel == "gaussian" else None
+            sums: Callable[..., tuple[np.ndarray, np.ndarray]] = partial(_sums, x, w)
+            if (offsets is None or max_iter > 1) and _repays_loops(len(at) * x.size * max_iter):
+                from gpums.backend.cpu.pair_loops import Leaves
+
+                sums = Leaves.of(x, w).sums
             moving: slice | np.ndarray = slice(None)
             for step in range(max_iter):
                 if step == 0 and offsets is not None:
                     pull, mass = _lattice_sums(offsets, w, sigma)
                 else:
-                    pull, mass = _sums(at[moving], x, w, sigma, kernel)
+                    pull, mass = sums(at[moving], sigma, kernel)
                 move = pull / np.where(mass > 0, mass, 1)[:, None]
                 at[moving] += move
                 density[moving], steps[moving] = mass, step + 1
@@ -68,6 +84,10 @@ class Pairs(Device):
                 if not len(moving):
                     break
         return result
+
+
+def _repays_loops(terms: int) -> bool:
+    return terms >= _MIN_LOOP_TERMS and repays_numba(terms * _NUMPY_SECONDS)
 
 
 def _lattice_offsets(points: np.ndarray) -> np.ndarray | None:
@@ -90,7 +110,7 @@ def _lattice_sums(
 
 
 def _sums(
-    seeds: np.ndarray, points: np.ndarray, weights: np.ndarray, sigma: float, kernel: str
+    points: np.ndarray, weights: np.ndarray, seeds: np.ndarray, sigma: float, kernel: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Σ w g (x - seed) and Σ w g for each seed."""
     centre = seeds[0]

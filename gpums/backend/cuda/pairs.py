@@ -4,13 +4,12 @@ Sums are in float64, except for large Gaussian jobs: see `precision`.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpums.backend.cuda.device import Device, to_host
-from gpums.backend.cuda.kernel import FOLDER, Kernel, Variant
+from gpums.backend.cuda.kernel import Kernel, Variant
 from gpums.backend.cuda.precision import Frame, frame_for
 from gpums.backend.types import Array, Shifted
 
@@ -30,27 +29,17 @@ _HELD |= {(_DOUBLE, dimensions): 1 for dimensions in (1, 3, 8, 0)}
 _SCALES_A_THREAD = {1: 2, 3: 2, 8: 4, 0: 4}  # enough that the exponentials outweigh the distance
 _KINDS = [(_SINGLE, False), (_DOUBLE, False), (_DOUBLE, True)]  # type, and whether flat
 
-
-@dataclass(frozen=True)
-class _PairKernel(Kernel):
-    @property
-    def source(self) -> str:
-        header = (FOLDER / "pairs.cuh").read_text("utf-8").replace('#include "common.cuh"', "")
-        text = f'#line 1 "pairs.cuh"\n{header}\n#line 2 "{self.file}"\n'
-        return super().source.replace('#include "pairs.cuh"', text)
-
-
-SIMILARITY = _PairKernel(
+SIMILARITY = Kernel(
     "similarity.cu",
     "similarity",
     tuple((dtype, d, held, _SCALES_A_THREAD[d]) for (dtype, d), held in _HELD.items()),
 )
-WEIGHTED_MEAN = _PairKernel(
+WEIGHTED_MEAN = Kernel(
     "weighted_mean.cu",
     "weighted_mean",
     tuple((dtype, d, _HELD[dtype, d], flat) for dtype, flat in _KINDS for d in (1, 3, 8)),
 )
-WEIGHTED_MEAN_WIDE = _PairKernel(
+WEIGHTED_MEAN_WIDE = Kernel(
     "weighted_mean.cu",
     "weighted_mean_wide",
     tuple((dtype, _WIDE_SEEDS, flat) for dtype, flat in _KINDS),
@@ -158,7 +147,7 @@ class Pairs(Device):
                 *last,
             )
             queue = next_queue
-            moving = 0 if queue is None else int(queue[:, 0].max().get())
+            moving = 0 if queue is None else int(queue[:, 0].get().max())
         return state.get()
 
     def _uploaded(self, dtype: np.dtype, *arrays: np.ndarray) -> list[Array]:

@@ -1,0 +1,60 @@
+"""Classes as the regions around a few prototypes."""
+
+import numpy as np
+
+from gpums.method.cells import centroids
+
+_TILE_PAIRS = 1 << 16  # stays in cache
+_TREE_PAIRS = 1 << 26  # repays loading SciPy
+_MAX_ROUNDS = 24
+
+
+def nearest(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The index of the target that is nearest to each point."""
+    if len(targets) > 32 * points.shape[1] and len(points) * len(targets) > _TREE_PAIRS:
+        from scipy.spatial import KDTree
+
+        return KDTree(targets).query(points)[1]
+    origin = np.median(targets, axis=0)
+    offsets = targets - origin
+    halves = (offsets**2).sum(1) / 2
+    found = np.empty(len(points), np.intp)
+    size = max(_TILE_PAIRS // len(targets), 16)
+    for start in range(0, len(points), size):
+        tile = points[start : start + size]
+        scores = (tile - origin) @ offsets.T
+        scores -= halves
+        best = scores.argmax(1)
+        # The product is quick, but it cannot tell close targets apart far from the origin.
+        squares = np.einsum("ij,ij->i", *[tile - targets[best]] * 2)
+        for index in np.flatnonzero((squares > 0) & (squares < 1e-10 * halves[best])):
+            best[index] = ((targets - tile[index]) ** 2).sum(1).argmin()
+        found[start : start + size] = best
+    return found
+
+
+def prototypes(
+    points: np.ndarray, weights: np.ndarray, classes: np.ndarray, tolerance: float, limit: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Prototypes and their classes, such that the nearest one gives a point its class.
+
+    Each class starts with its mean. More are added, up to about `limit`, while the weight that
+    goes from one class to another exceeds `tolerance` times the lighter of the two.
+    """
+    sizes, groups = np.bincount(classes, weights), classes
+    for _ in range(_MAX_ROUNDS):
+        found = centroids(points, weights, groups).points
+        owners = np.empty(len(found), np.intp)
+        owners[groups] = classes
+        closest = nearest(points, found)
+        wrong = np.flatnonzero(owners[closest] != classes)
+        mine, theirs = classes[wrong], owners[closest[wrong]]
+        pair = np.unique(mine * len(sizes) + theirs, return_inverse=True)[1]
+        lost = np.bincount(pair, weights[wrong])[pair]
+        grave = lost > tolerance * np.minimum(sizes[mine], sizes[theirs])
+        if not grave.any() or len(found) >= limit:
+            break
+        closest[wrong] = groups[wrong]
+        closest[wrong[grave]] = len(found) + pair[grave]
+        groups = np.unique(closest, return_inverse=True)[1]
+    return found, owners
