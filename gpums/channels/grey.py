@@ -1,0 +1,115 @@
+"""A grey image stored as RGB is segmented as the grey image that it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpums.backend import select_backend
+from gpums.backend.cuda.device import array_module, to_host
+from gpums.backend.types import Array, Piece
+from gpums.errors import GpumsError
+from gpums.execution.block import Block, Box, boxes
+from gpums.execution.voxels import Voxels
+
+_RGBA = 4
+_TILE_VOXELS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Grey:
+    """Drops the channel axis. A colour that the fit never saw becomes the mean of its channels."""
+
+    kind: ClassVar[str] = "grey"
+
+    channels: int  # those that hold the grey value; a constant alpha channel may follow
+
+    @classmethod
+    def plan(cls, sources: Sequence[Voxels]) -> "tuple[Grey, list[Voxels]] | None":
+        """The step and the sources after it, if every usable voxel is grey."""
+        if (count := sources[0].channels) is None:
+            return None
+        if count > 1:
+            seen = np.concatenate([source.glimpse(1 << 8) for source in sources])
+            if (seen[:, 0] != seen[:, 1]).any():
+                return None
+            alpha = None
+            if count == _RGBA and (seen[:, -1] != seen[:, 0]).any():
+                count, alpha = count - 1, seen[0, -1]
+            check = partial(_block_is_grey, alpha=alpha)
+            if not all(source.summarise(check, all) for source in sources):
+                return None
+        return cls(count), [_without_channels(s, _channel(s.image, s, 0)) for s in sources]
+
+    def apply(self, voxels: Voxels) -> Voxels:
+        if voxels.channels is None or voxels.channels < self.channels:
+            raise GpumsError(
+                f"the model has {self.channels} channels, but the image has {voxels.channels}"
+            )
+        grey = partial(_mean, axis=voxels.channel_axis, count=self.channels)
+        if not voxels.is_lazy:
+            return _without_channels(voxels, grey(voxels.image))
+        from gpums.execution.lazy import aligned
+
+        image = aligned(voxels)[0]
+        meta = _channel(image, voxels, 0)._meta
+        return _without_channels(
+            voxels, image.map_blocks(grey, drop_axis=voxels.channel_axis, meta=meta)
+        )
+
+    def at_index(self, axis: int, index: int) -> "Grey":
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind, "channels": self.channels}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Grey":
+        return cls(max(int(saved["channels"]), 1))
+
+
+def _channel(array: Array, voxels: Voxels, index: int) -> Array:
+    return array[(slice(None),) * (voxels.channel_axis or 0) + (index, ...)]
+
+
+def _without_channels(voxels: Voxels, image: Array) -> Voxels:
+    gone = voxels.channel_axis or 0
+    return replace(
+        voxels,
+        image=image,
+        mask=None if voxels.mask is None else _channel(voxels.mask, voxels, 0),
+        fit_axes=tuple(axis - (axis > gone) for axis in voxels.fit_axes),
+        channel_axis=None,
+    )
+
+
+def _mean(image: Array, axis: int, count: int) -> Array:
+    xp = array_module(image)
+    channels = xp.moveaxis(image, axis, 0)[:count]
+    with select_backend("auto", image).active():
+        grey = channels[0].copy()
+        for box in boxes(grey.shape, _TILE_VOXELS):
+            values = channels[(slice(None), *box)]
+            if (coloured := (values != values[0]).any(0)).any():
+                mean = (values[:, coloured].astype(float) / count).sum(0)
+                mean = mean if grey.dtype.kind == "f" else mean.round()
+                grey[box][coloured] = mean.astype(grey.dtype)
+    return grey
+
+
+def _block_is_grey(block: Block, alpha: np.generic | None) -> bool:
+    def is_grey(piece: Piece, box: Box) -> bool:
+        first, count = piece.values[..., 0], piece.values.shape[-1]
+        for index in range(1, count):
+            values = piece.values[..., index]
+            expected = first if alpha is None or index < count - 1 else alpha
+            differs = values != expected
+            if values.dtype.kind == "f":
+                differs &= first == first  # a NaN leaves the voxel out either way
+            if to_host((differs if piece.mask is None else differs & piece.mask).any()):
+                return False
+        return True
+
+    return all(block.map(is_grey))
