@@ -43,7 +43,7 @@ def segment_file(
         files = (*scan.image.files, *filter(None, [arguments.mask]))
         Inputs(files).protect(target)
         if given:
-            given, scan = match(given, scan, arguments.channel)
+            given, scan = match(given, scan)
         writer = writer_for(target)
         _check_format(writer, scan, arguments)
         make_room(target)

@@ -106,7 +106,7 @@ def _without_padding(scan: Scan) -> Any:
     return measured if scan.mask is None else measured & (scan.mask != 0)
 
 
-def match(named: NamedModel, scan: Scan, channel: str | None) -> tuple[NamedModel, Scan]:
+def match(named: NamedModel, scan: Scan) -> tuple[NamedModel, Scan]:
     """The model and the scan, both with the same axes; or an error that says how they differ."""
     path, model = scan.image.path, named.model
     if named.axes is None:  # made in Python, on an array in the file's own order
@@ -116,8 +116,8 @@ def match(named: NamedModel, scan: Scan, channel: str | None) -> tuple[NamedMode
         if model.channel_axis is not None and "S" not in own:
             own = own.replace("C", "S")
         named = replace(named, axes=own)
-    if channel is not None and "C" in named.fit_letters and "C" not in scan.axes:
-        named = _one_channel(named, channel)
+    if scan.channel and "C" in named.fit_letters and "C" not in scan.axes:
+        named = _one_channel(named, scan.channel)
     if model.channel_axis is not None:
         scan = scan if "S" in scan.axes else scan.joined()
         if (has := scan.sizes.get("S", 1)) != (needs := model.fits[0].modes.shape[-1]):
@@ -138,13 +138,14 @@ def match(named: NamedModel, scan: Scan, channel: str | None) -> tuple[NamedMode
     return _on_axes(named, scan)
 
 
-def _one_channel(named: NamedModel, channel: str) -> NamedModel:
-    count, names = len(named.model), named.channel_names
-    indices = {name: index for index, name in enumerate(names)}
-    indices |= {str(index): index for index in range(count)}
-    if channel not in indices or named.fit_letters[0] != "C":
-        raise GpumsError(f"the model has no channel {channel}, only {', '.join(indices)}")
-    return NamedModel(named.model[indices[channel]], (named.axes or "").replace("C", ""))
+def _one_channel(named: NamedModel, picked: tuple[str, ...]) -> NamedModel:
+    """By name where the model and the file share it, or else by number."""
+    numbers = [str(index) for index in range(len(named.model))]
+    known = [*named.channel_names[: len(numbers)], *numbers]
+    found = next((known.index(name) for name in picked if name in known), None)
+    if found is None or named.fit_letters[0] != "C":
+        raise GpumsError(f"the model has no channel {picked[0]}, only {', '.join(known)}")
+    return NamedModel(named.model[found % len(numbers)], (named.axes or "").replace("C", ""))
 
 
 def _in_channel_order(named: NamedModel, scan: Scan) -> NamedModel:

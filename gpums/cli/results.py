@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,17 @@ def _finite(value: Any) -> Any:
     return str(value) if isinstance(value, float) and value - value else value  # JSON has no NaN
 
 
+def _effective_settings(scan: Scan, arguments: Namespace) -> dict[str, Any]:
+    image, settings = scan.image, {}
+    if arguments.model is None and arguments.thresholds is None:
+        settings = {"classes": "found from the data", "boundaries": "auto", "bandwidth": "CCA"}
+    steps = [f"{a} {step:g} {image.units.get(a, '')}".strip() for a, step in image.spacing.items()]
+    found = {"spacing": ", ".join(steps) or "unknown", "device": arguments.device}
+    if scan.ignore_value is not None:
+        found["ignore-value"] = str(scan.ignore_value)
+    return settings | settings_of(arguments) | found
+
+
 def show(outcome: Outcome, heading: str, arguments: Namespace) -> None:
     if not arguments.json and arguments.csv != "-":
         _print(f"{printable(heading)}\n{as_text(outcome['classes'])}\n")
@@ -76,8 +88,6 @@ def save_report(
     notes: Sequence[str],
     arguments: Namespace,
 ) -> None:
-    from dataclasses import replace
-
     from gpums.report.page import render_report
 
     model = named.model
@@ -93,7 +103,7 @@ def save_report(
         labels=labels,
         title=scan.image.path,
         table=readable(rows),
-        settings=settings_of(arguments),
+        settings=_effective_settings(scan, arguments),
         command=arguments.line,
         notes=notes,
         device=arguments.device,

@@ -22,7 +22,7 @@ class Scan:
     data: Any
     mask: Any
     ignore_value: float | None
-    mask_files: tuple[str, ...] = ()
+    channel: tuple[str, ...] = ()  # the one that was picked: its name, if any, and its number
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -61,12 +61,16 @@ def open_scan(path: str, arguments: Namespace) -> Scan:
         dtype=arguments.dtype,
         lazy=bool(arguments.scheduler or arguments.scheduler_file),
     )
-    if arguments.channel is not None:
-        image = image.select_channel(arguments.channel)
+    picked: tuple[str, ...] = ()
+    if (channel := arguments.channel) is not None:
+        known = [(name, str(index)) for index, name in enumerate(image.channel_names)]
+        picked = next((pair for pair in known if channel in pair), (channel,))
+        image = image.select_channel(channel)
     mask = None if arguments.mask is None else read_mask(arguments.mask, image)
     ignore_value = image.padding if arguments.ignore_value is None else arguments.ignore_value
     long = "".join(axis for axis, size in image.sizes.items() if size != 1)
-    scan = Scan(image, image.axes, image.data, mask, ignore_value).aligned(in_order(long + "YX"))
+    scan = Scan(image, image.axes, image.data, mask, ignore_value, picked)
+    scan = scan.aligned(in_order(long + "YX"))
     return scan.joined() if arguments.joint else scan
 
 

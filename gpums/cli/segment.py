@@ -36,7 +36,8 @@ def run(arguments: Namespace) -> int:
         if batch:
             outcomes = _run_batch(jobs, model, inputs, arguments)
         else:
-            outcomes = [_run_one(*jobs[0], model, inputs, arguments)]
+            earlier = arguments.skip_existing and _done_earlier(sources[0], output, arguments)
+            outcomes = [earlier or _run_one(*jobs[0], model, inputs, arguments)]
             _show(outcomes[0], "", arguments)
     results.finish(outcomes, batch, arguments)
     if failures := sum("error" in outcome for outcome in outcomes):
@@ -63,6 +64,19 @@ def _report_beside(target: Path, report: Path, folder: Path) -> Path:
     return report.parent / inner.parent / f"{report.stem}-{name}{report.suffix}"
 
 
+def _done_earlier(source: str, target: Path, arguments: Namespace) -> Outcome | None:
+    """The outcome of an output to skip. Another input's labels are neither skipped nor replaced."""
+    if not (record := target.exists() and read_record(target)):
+        return None
+    if record["input_id"] != input_id(source):
+        raise GpumsError(f"{target} was made from another input than {source}: move or delete it")
+    if not arguments.skip_existing:
+        return None
+    same = record["settings"] == results.settings_of(arguments)
+    notes = [] if same else [f"{target} is left as it is, though it has other settings"]
+    return outcome_of(source, target, record) | {"notes": notes, "skipped": True}
+
+
 def _run_one(
     source: str,
     target: Path,
@@ -71,13 +85,6 @@ def _run_one(
     inputs: Inputs,
     arguments: Namespace,
 ) -> Outcome:
-    record = read_record(target) if arguments.skip_existing and target.exists() else None
-    if record:
-        if record["input_id"] != input_id(source):
-            raise GpumsError(f"{target} was made from another input than {source}")
-        same = record["settings"] == results.settings_of(arguments)
-        notes = [] if same else [f"{target} is left as it is, though it has other settings"]
-        return outcome_of(source, target, record) | {"notes": notes, "skipped": True}
     if report:
         may_replace = arguments.overwrite or arguments.skip_existing
         check_side_target(report, results.REPORT_SUFFIXES, inputs, may_replace)
@@ -93,7 +100,7 @@ def _run_batch(
 ) -> list[Outcome]:
     def attempt(job: tuple[str, Path, Path | None]) -> Outcome:
         try:
-            return _run_one(*job, model, inputs, arguments)
+            return _done_earlier(*job[:2], arguments) or _run_one(*job, model, inputs, arguments)
         except EXPECTED_ERRORS as error:
             return {"input": job[0], "error": cause_of(error)}
         except Exception as error:  # our fault: show it in full, but finish the other files

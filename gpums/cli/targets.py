@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpums.errors import GpumsError
+from gpums.io.read import is_image_file
 from gpums.io.write import holds_an_image, is_store, output_suffix, read_record, writer_for
 
 _KEPT_FORMATS = {".png": "png", ".npy": "npy", ".nii": "nii.gz", ".zarr": "ome.zarr"}
@@ -64,10 +65,10 @@ def is_batch(arguments: Namespace) -> bool:
     hint = "did you leave out the output folder?"
     if output.is_file() or _is_zarr(output) or (output_suffix(output) and not as_folder):
         raise GpumsError(f"the last argument must be a folder for the results, not {name}: {hint}")
-    if len(arguments.inputs) > 1 and output.is_dir() and Path(arguments.inputs[-1]).is_dir():
+    last, folder = Path(arguments.inputs[-1]).resolve(), output.resolve()
+    alike = len(arguments.inputs) > 1 or last.parent == folder.parent or last.name == folder.name
+    if alike and last.is_dir() and folder.is_dir():
         # After a glob of folders of slices, results would end up among the last one's slices.
-        from gpums.io.read import is_image_file
-
         for entry in output.iterdir():
             ours = entry.is_dir() or (output_suffix(entry) and read_record(entry))
             if not ours and is_image_file(entry):

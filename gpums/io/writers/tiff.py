@@ -102,15 +102,9 @@ def _ome_metadata(labels: Labels) -> dict[str, Any]:
         if axis in image.spacing and unit:
             metadata |= {name: image.spacing[axis], f"{name}Unit": unit}
     if image.channel_names and "C" in labels.axes:
-        metadata["Channel"] = {"Name": [_xml_text(name) for name in image.channel_names]}
+        printable = ["".join(filter(str.isprintable, name)) for name in image.channel_names]
+        metadata["Channel"] = {"Name": printable}
     return metadata
-
-
-def _xml_text(text: str) -> str:
-    """tifffile escapes the description, but not attributes."""
-    from html import escape
-
-    return escape("".join(filter(str.isprintable, text)))
 
 
 def _resolution(labels: Labels) -> dict[str, Any]:

@@ -1,0 +1,85 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from numpy.testing import assert_array_equal
+
+from tests.cli.support import contents, phantom, save
+
+
+def scans(*names):
+    truths = []
+    for seed, name in enumerate(names):
+        image, truth = phantom((24, 32), seed=seed)
+        save(name, image)
+        truths.append(truth)
+    return truths
+
+
+def test_equal_names_never_collide(gpums):
+    names = ["a/x.tif", "b/x.tif", "b/x.tiff", "b/X.ome.tif", "b/x_tif.tif", "b/x.1.tif"]
+    truths = scans(*names)
+    outcomes = gpums.json(f"segment {' '.join(names)} out")
+    assert outcomes[0]["output"] == str(Path("out/a/x_labels.ome.tif"))
+    assert len({outcome["output"].lower() for outcome in outcomes}) == len(names)
+    for outcome, truth in zip(outcomes, truths, strict=True):
+        assert_array_equal(tifffile.imread(outcome["output"]), truth)
+
+
+def test_a_bad_file_stops_no_other(gpums):
+    truths = scans("a.tif", "c.tif")
+    Path("b.tif").write_text("not an image")
+    gpums("segment a.tif b.tif c.tif out --format npy --csv t.csv", code=1)
+    first, last = gpums.err.splitlines()
+    assert "b.tif" in first
+    assert last == "error: 1 of 3 inputs failed"
+    assert_array_equal([np.load(f"out/{name}_labels.npy") for name in "ac"], truths)
+    files = [row["file"] for row in csv.DictReader(Path("t.csv").read_text().splitlines())]
+    assert files == ["a.tif"] * 3 + ["c.tif"] * 3
+
+
+def test_skip_existing_goes_on_and_keeps_the_table_whole(gpums):
+    scans("a.tif", "b.tif")
+    whole = gpums("segment a.tif b.tif first --csv")
+    gpums("segment a.tif out/")
+    before = Path("out/a_labels.ome.tif").stat()
+    assert gpums("segment a.tif b.tif out --skip-existing --csv") == whole
+    assert Path("out/a_labels.ome.tif").stat().st_ino == before.st_ino
+    gpums("segment a.tif b.tif out --skip-existing --classes 2")
+    assert "other settings" in gpums.err
+
+
+def test_another_input_of_the_same_name_is_neither_skipped_nor_replaced(gpums):
+    scans("a/x.tif", "b/x.tif")
+    gpums("segment a/x.tif out/")
+    before = contents("out")
+    for flag in ("--skip-existing", "--overwrite"):
+        gpums(f"segment b/x.tif out/ {flag}", code=1)
+        assert "another input" in gpums.err
+    assert contents("out") == before
+
+
+def test_one_model_for_all(gpums):
+    scans("a.tif")
+    image, truth = phantom((24, 32), (120, 200))
+    save("b.tif", image)
+    gpums("fit a.tif m.json")
+    gpums("segment a.tif b.tif out --model m.json --report out/report.html")
+    assert_array_equal(tifffile.imread("out/b_labels.ome.tif"), truth + 1)
+    assert sorted(p.name for p in Path("out").glob("*.html")) == ["report-a.html", "report-b.html"]
+
+
+def test_each_warning_names_its_own_file(gpums):
+    for number in range(12):
+        np.save(f"{number}.npy", np.ones((9, 9)) if number % 3 == 0 else phantom((30, 30))[0])
+    gpums(f"segment {' '.join(f'{number}.npy' for number in range(12))} out")
+    assert [line.split(": ")[1] for line in gpums.err.splitlines()] == [
+        f"{number}.npy" for number in (0, 3, 6, 9)
+    ]
+
+
+def test_folders_of_slices_are_stacks(gpums):
+    truths = scans("s1/1.tif", "s1/2.tif", "s2/1.tif", "s2/2.tif")
+    gpums("segment s1 s2/ out --format npy")
+    assert_array_equal(np.load("out/s2_labels.npy"), truths[2:])

@@ -1,0 +1,168 @@
+"""Each format's labels, as its own library reads them back."""
+
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import dask.array as da
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+import yaozarrs
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image as Pillow
+
+from gpums.io.image import Image, align_axes
+from gpums.io.labels import Labels
+from gpums.io.read import read_image
+from gpums.io.write import is_store, read_record, writer_for
+from gpums.io.writers import omezarr, tiff
+from gpums.io.writers.draft import open_draft
+
+RECORD = {"format": "gpums-labels", "text": "<µ> & \"'&amp;"}
+CALIBRATION = {
+    "spacing": {"T": 30.0, "Z": 2.0, "Y": 0.25, "X": 0.5},
+    "units": {"T": "second"} | dict.fromkeys("ZYX", "micrometer"),
+}
+
+
+def random_labels(shape, dtype=np.uint8):
+    return np.random.default_rng(0).integers(0, 4, shape).astype(dtype)
+
+
+def write(path, data, axes, counts=None, **calibration):
+    labels = Labels(data, axes, Image(data, axes, **calibration), 3, counts=counts)
+    with open_draft(path, {}, False) if is_store(path) else nullcontext(path) as destination:
+        writer_for(path).write(destination, labels, lambda: RECORD)
+    assert read_record(path) == RECORD
+    return path
+
+
+@st.composite
+def chunked(draw):
+    axes = "".join(draw(st.permutations("TCZ")))[: draw(st.integers(0, 3))] + "YX"
+    axes = axes if draw(st.integers(0, 3)) else "".join(draw(st.permutations(axes)))
+    shape = [draw(st.integers(1, 70 if axis in "YX" else 5)) for axis in axes]
+    chunks = [draw(st.integers(-(-length // 3), length)) for length in shape]
+    data = random_labels(shape, draw(st.sampled_from([np.uint8, np.uint16])))
+    return data, da.from_array(data, chunks) if draw(st.integers(0, 3)) else data, axes
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nii.gz", ".npy"])
+@settings(max_examples=20)
+@given(chunked())
+def test_any_chunking_gives_the_same_voxels(monkeypatch, suffix, case):
+    monkeypatch.setattr(tiff, "_TILE", 16)
+    monkeypatch.setattr(omezarr, "_TOP_SIDE", 4)
+    monkeypatch.setattr(omezarr, "_FLAT_CHUNK", {"T": 1, "C": 1, "Z": 2, "Y": 12, "X": 20})
+    data, source, axes = case
+    counts = np.zeros(4, np.int64)
+    with tempfile.TemporaryDirectory() as folder:
+        path = write(Path(folder, "out" + suffix), source, axes, counts)
+        if suffix == ".npy":
+            assert_array_equal(np.load(path), data, strict=True)
+        elif suffix == ".tif":
+            with tifffile.TiffFile(path) as file:
+                found = align_axes(file.asarray(), file.series[0].axes, axes)
+            assert_array_equal(found, data, strict=True)
+        elif suffix == ".nii.gz":
+            found = np.asarray(nibabel.load(path).dataobj).T
+            assert_array_equal(found.squeeze(), align_axes(data, axes, "CTZYX").squeeze())
+        else:
+            check_pyramid(path, data, axes)
+        assert [entry.name for entry in Path(folder).iterdir()] == [path.name]
+    assert_array_equal(counts, np.bincount(data.ravel(), minlength=4))
+
+
+def check_pyramid(path, data, axes):
+    yaozarrs.validate_zarr_store(str(path))
+    group = zarr.open_group(path, mode="r")
+    (multiscale,) = group.attrs["ome"]["multiscales"]
+    data = align_axes(data, axes, "".join(axis["name"] for axis in multiscale["axes"]).upper())
+    assert len(multiscale["datasets"]) > 1
+    for level in multiscale["datasets"]:
+        steps = level["coordinateTransformations"][0]["scale"]
+        expected = data[tuple(slice(None, None, int(step)) for step in steps)]
+        assert group[level["path"]].shards
+        assert_array_equal(group[level["path"]][...], expected, strict=True)
+
+
+def test_upper_levels_of_a_plane_larger_than_their_blocks(tmp_path):
+    data = np.add.outer(np.arange(17_001) // 7, np.arange(40) // 3).astype(np.uint8) % 4
+    check_pyramid(write(tmp_path / "out.zarr", da.from_array(data, 3000), "YX"), data, "YX")
+
+
+def test_png(tmp_path):
+    data = random_labels((1, 30, 41))
+    with Pillow.open(write(tmp_path / "out.png", da.from_array(data, 16), "ZYX")) as picture:
+        assert_array_equal(np.asarray(picture), data[0])
+        assert "gpums" in picture.text
+
+
+@pytest.mark.parametrize("suffix", [".ome.tif", ".zarr"])
+def test_calibration_survives(tmp_path, suffix):
+    data = random_labels((2, 3, 4, 5, 6))
+    found = read_image(write(tmp_path / f"out{suffix}", data, "TCZYX", **CALIBRATION))
+    assert (found.axes, found.spacing, found.units) == ("TCZYX", *CALIBRATION.values())
+
+
+def test_a_step_without_a_unit_gains_none(tmp_path):
+    path = write(tmp_path / "out.tif", random_labels((5, 6)), "YX", spacing={"Y": 2.0, "X": 2.0})
+    assert not read_image(path).units
+
+
+def test_tiff_is_compressed_ome_and_big_when_needed(tmp_path, monkeypatch):
+    data = random_labels((3, 300, 40))
+    with tifffile.TiffFile(write(tmp_path / "a.tif", data, "ZYX", **CALIBRATION)) as file:
+        assert (file.is_ome, file.is_bigtiff, file.pages[0].is_tiled) == (True, False, False)
+        assert file.pages[0].compression == tifffile.COMPRESSION.ADOBE_DEFLATE
+        assert file.pages[0].get_resolution(tifffile.RESUNIT.MICROMETER) == pytest.approx((2, 4))
+    monkeypatch.setattr(tiff, "_MAX_CLASSIC_BYTES", 1000)
+    with tifffile.TiffFile(write(tmp_path / "b.tif", data, "ZYX")) as file:
+        assert file.is_bigtiff
+        assert_array_equal(file.asarray(), data)
+
+
+def test_zarr_is_a_label_image_at_the_input_origin(tmp_path):
+    path = write(
+        tmp_path / "out.zarr", random_labels((4, 5, 6)), "ZYX", origin={"X": 7.0}, **CALIBRATION
+    )
+    yaozarrs.validate_zarr_store(str(path))
+    ome = zarr.open_group(path).attrs["ome"]
+    assert [colour["label-value"] for colour in ome["image-label"]["colors"]] == [1, 2, 3]
+    scale, shift = ome["multiscales"][0]["datasets"][1]["coordinateTransformations"]
+    assert (scale["scale"], shift["translation"]) == ([2, 0.5, 1], [0, 0, 7])
+
+
+SHEARED = np.array([[0, -0.5, 0, 10], [0.7, 0, 0.4, -20], [0, 0, 3, 30], [0, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_nifti_keeps_both_forms_of_a_nifti_input(tmp_path, kind):
+    scan = kind(np.ones((6, 5, 4, 2), np.float32), None)
+    scan.set_sform(SHEARED, "mni")
+    scan.set_qform(np.diag([-0.7, 0.5, 3, 1]), "scanner")
+    scan.header["descrip"] = b"a patient"
+    scan.to_filename(tmp_path / "in.nii")
+    image, data = read_image(tmp_path / "in.nii"), random_labels((2, 4, 5, 6))
+    out = nibabel.load(write(tmp_path / "out.nii", data, "TZYX", nifti_header=image.nifti_header))
+    assert_array_equal(out.get_fdata(), data.T)
+    for form in ("get_sform", "get_qform"):
+        (ours, our_code), (theirs, code) = (getattr(i, form)(coded=True) for i in (out, scan))
+        assert_array_equal(ours, theirs)
+        assert our_code == code
+    assert b"patient" not in (tmp_path / "out.nii").read_bytes()
+
+
+def test_nifti_from_other_formats(tmp_path):
+    data, units = random_labels((4, 5, 6)), dict.fromkeys("ZYX", "millimeter")
+    tilted = nibabel.load(write(tmp_path / "a.nii", data, "ZYX", affine=SHEARED, units=units))
+    assert_allclose(tilted.affine, SHEARED, atol=1e-6)
+    assert tilted.header["qform_code"] == 0
+    plain = nibabel.load(write(tmp_path / "b.nii", data, "ZYX", **CALIBRATION))
+    assert_allclose(plain.header.get_zooms(), [0.0005, 0.00025, 0.002])
+    assert plain.header.get_xyzt_units()[0] == "mm"
