@@ -91,7 +91,9 @@ def read_mask(path: str | os.PathLike[str], like: Image) -> Any:
     (1, 20, 30)
     """
     mask = tidy_calibration(_open(path, Request(as_mask=True)))
-    return fit_mask(_load(mask, lazy=not isinstance(like.data, np.ndarray)), like)
+    in_memory = isinstance(like.data, np.ndarray)
+    inside = fit_mask(_load(mask, lazy=not in_memory), like)
+    return np.asarray(inside) if in_memory else inside
 
 
 def _open(path: str | os.PathLike[str], request: Request) -> Image:

@@ -206,10 +206,10 @@ def test_gzip_checksum_is_verified(tmp_path):
     assert "incorrect data check" in refusal(tmp_path / "a.nii.gz")
 
 
-@pytest.mark.parametrize("compression", [None, "gzip"])
-def test_mrc_axis_order(tmp_path, compression):
+@pytest.mark.parametrize(("compression", "dtype"), [(None, ">f4"), ("gzip", "<f4")])
+def test_mrc_axis_order(tmp_path, compression, dtype):
     data = noise(5, 8, 9, dtype=np.float32)
-    with mrcfile.new(tmp_path / "a.map", data, compression=compression) as file:
+    with mrcfile.new(tmp_path / "a.map", data.astype(dtype), compression=compression) as file:
         file.set_extended_header(np.zeros(80, "V1"))
         file.voxel_size = (2, 3, 4)
         file.header.mapc, file.header.mapr, file.header.maps, file.header.nxstart = 3, 1, 2, -5

@@ -150,8 +150,7 @@ def _palette(frame: Frame) -> np.ndarray:
     pydicom = _pydicom(frame.path)
     header = pydicom.dcmread(frame.path, stop_before_pixels=True, force=True)
     indices = np.arange(1 << frame.bits).astype(frame.dtype)
-    colours = pydicom.pixels.apply_color_lut(indices, header)[:, :3]
-    return np.asarray(colours >> 8 if colours.max() > 255 else colours)
+    return np.asarray(pydicom.pixels.apply_color_lut(indices, header)[:, :3])
 
 
 def _intensities(stored: np.ndarray, frame: Frame, inverted: bool, dtype: np.dtype) -> np.ndarray:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import zlib
 from pathlib import Path
 
 from gpums.errors import GpumsError
 from gpums.io.image import Image
-from gpums.io.readers.gzipped import GZIP_MAGIC
+from gpums.io.readers.gzipped import GZIP_MAGIC, read_start
 from gpums.io.readers.request import Request, reading
 
 _HEAD_BYTES = 4096
@@ -92,7 +91,7 @@ def _reader(path: Path) -> str:
     if suffix == ".img" and path.with_suffix(".hdr").exists():
         return "nifti"
     if head.startswith(GZIP_MAGIC) and named != "raw":
-        inner = _signed_reader(zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)) or named
+        inner = _signed_reader(read_start(path, _HEAD_BYTES)) or named
         if inner not in ("nifti", "mrc"):
             raise GpumsError(f"{path} is compressed with gzip: unpack it first")
         return inner

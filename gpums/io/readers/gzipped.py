@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,12 @@ _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 def is_gzipped(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == GZIP_MAGIC
+
+
+def read_start(path: Path, count: int) -> bytes:
+    """The first bytes of a file that may be gzipped."""
+    with (gzip.open if is_gzipped(path) else open)(path, "rb") as file:
+        return bytes(file.read(count))
 
 
 class GzipIndex:

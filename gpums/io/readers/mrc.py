@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,28 +11,22 @@ import numpy as np
 from gpums.errors import import_extra
 from gpums.io.image import Image
 from gpums.io.readers.contiguous import contiguous_source
-from gpums.io.readers.gzipped import is_gzipped
+from gpums.io.readers.gzipped import is_gzipped, read_start
 from gpums.io.readers.request import Request
 
+_HEADER_BYTES = 1024
 _IMOD_STAMP, _IMOD_STAMP_OFFSET = 1146047817, 152
 
 
 def open_image(path: Path, request: Request) -> Image:
     mrcfile = import_extra("mrcfile", "mrc", f"reading {path}")
-    gzipped = is_gzipped(path)
-    open_map = mrcfile.gzipmrcfile.GzipMrcFile if gzipped else mrcfile.mrcfile.MrcFile
-    # Many microscopes leave out the signature or the byte-order stamp.
-    with (
-        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
-        open_map(path, header_only=True, permissive=True) as file,
-    ):
-        header = file.header
+    header = _parse_header(read_start(path, _HEADER_BYTES), mrcfile.dtypes.HEADER_DTYPE)
     shape = mrcfile.utils.data_shape_from_header(header)
     dtype = mrcfile.utils.data_dtype_from_header(header)
     if dtype == np.int8 and _has_unsigned_bytes(header):
         dtype = np.dtype(np.uint8)
-    offset = header.nbytes + int(header.nsymbt)
-    source = contiguous_source(path, offset, shape, dtype, gzipped=gzipped)
+    offset = _HEADER_BYTES + int(header.nsymbt)
+    source = contiguous_source(path, offset, shape, dtype, gzipped=is_gzipped(path))
 
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     stored = "".join("XYZ"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "ZYX"
@@ -57,6 +50,13 @@ def open_image(path: Path, request: Request) -> Image:
     if len(spacing) == 3 and (angles != 90).any() and ((angles > 0) & (angles < 180)).all():
         return replace(image, affine=_oblique_affine(image, np.radians(angles)))
     return image
+
+
+def _parse_header(block: bytes, fields: np.dtype) -> Any:
+    """Many microscopes leave out the byte-order stamp, but the small numbers give it away."""
+    header = np.frombuffer(block, fields.newbyteorder("<")).reshape(()).view(np.recarray)
+    is_swapped = max(header.mode, header.mapc) > 0xFFFF
+    return header.view(fields.newbyteorder(">")).view(np.recarray) if is_swapped else header
 
 
 def _has_unsigned_bytes(header: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from gpums.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.readers.calibration import unit_name
 from gpums.io.readers.contiguous import contiguous_source
-from gpums.io.readers.gzipped import is_gzipped
+from gpums.io.readers.gzipped import is_gzipped, read_start
 from gpums.io.readers.request import Request
 from gpums.io.readers.values import scale, scaled_dtype
 
@@ -61,8 +60,7 @@ def open_image(path: Path, request: Request) -> Image:
 
 def _read_header(path: Path) -> Any:
     nibabel = import_extra("nibabel", "nifti", f"reading {path}")
-    with (gzip.open if is_gzipped(path) else open)(path, "rb") as file:
-        block = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    block = read_start(path, nibabel.Nifti2Header.sizeof_hdr)
     for kind in (nibabel.Nifti2Header, nibabel.Nifti1Header):
         if kind.may_contain_header(block):
             return kind(block[: kind.sizeof_hdr])

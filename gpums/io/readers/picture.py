@@ -16,17 +16,19 @@ from gpums.io.readers.source import Region, Source
 from gpums.io.readers.values import apply_palette
 
 _PLUGINS = {b"\xff": "Jpeg", b"B": "Bmp", b"G": "Gif", b"\x89": "Png"}
-_MOST_PIXELS_A_BYTE = 10_000
+# A blank picture stays below these.
+_JPEG_PIXELS_A_BYTE, _MOST_PIXELS_A_BYTE = 1024, 10_000
 _ORIENTATION_TAG = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
 
 
 def open_image(path: Path, request: Request) -> Image:
     with _open(path) as picture:
-        require_bytes(path, picture.width * picture.height, expansion=_MOST_PIXELS_A_BYTE)
+        is_jpeg = picture.format == "JPEG"
+        expansion = _JPEG_PIXELS_A_BYTE if is_jpeg else _MOST_PIXELS_A_BYTE
+        require_bytes(path, picture.width * picture.height, expansion=expansion)
         if getattr(picture, "is_animated", False):
             raise GpumsError(f"{path} is an animation: save its frames as a TIFF stack")
-        is_jpeg = picture.format == "JPEG"
         orientation = picture.getexif().get(_ORIENTATION_TAG) if is_jpeg else None
         shape = picture.size if orientation in _SIDEWAYS else picture.size[::-1]
         mode = {"1": "L", "L": "L", "LA": "L", "P": "P"}.get(picture.mode, "RGB")

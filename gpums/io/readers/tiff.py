@@ -158,9 +158,7 @@ def _interpret(path: Path, image: Image, page: TiffPage, request: Request) -> Im
     padding = page.nodata if _NODATA_TAG in page.tags else None
     imagej = page.parent.imagej_metadata or {}
     if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and "C" not in axes:
-        palette = page.colormap.T
-        palette = palette >> 8 if palette.max() > 255 else palette
-        source, axes = apply_palette(source, axes, palette, request)
+        source, axes = apply_palette(source, axes, page.colormap.T, request)
     elif photometric == PHOTOMETRIC.MINISWHITE and not request.as_mask:
         # Not for masks: ImageJ and tifffile mark theirs min-is-white, and mean nonzero as inside.
         source = source.map(partial(invert, bits=page.bitspersample))

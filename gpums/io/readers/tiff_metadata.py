@@ -15,6 +15,7 @@ from gpums.io.image import Image
 from gpums.io.readers.calibration import METERS, unit_name
 from gpums.io.readers.request import one_line
 
+# By axis, a step and its unit: "" for a step in arbitrary units, None for one that means nothing.
 Steps = dict[str, tuple[float, str | None]]
 
 _FINEST_PRINT_DPI = 1200
@@ -74,7 +75,7 @@ def describe(image: Image, file: TiffFile, series: TiffPageSeries) -> Image:
             image = replace(image, calibration_fault=fault)
     return replace(
         image,
-        spacing={axis: step for axis, (step, unit) in steps.items() if unit},
+        spacing={axis: step for axis, (step, unit) in steps.items() if unit is not None},
         units={axis: unit for axis, (_, unit) in steps.items() if unit},
         origin=origin,
     )
@@ -99,10 +100,11 @@ def _ome_pixels(file: TiffFile, series: TiffPageSeries) -> ElementTree.Element |
 
 def _ome_steps(pixels: ElementTree.Element) -> Steps:
     keys = {axis: (f"PhysicalSize{axis}", "µm") for axis in "ZYX"} | {"T": ("TimeIncrement", "s")}
-    return {
-        axis: (_number(pixels.get(key)), unit_name(pixels.get(f"{key}Unit", default_unit)))
-        for axis, (key, default_unit) in keys.items()
-    }
+    steps: Steps = {}
+    for axis, (key, default_unit) in keys.items():
+        unit = pixels.get(f"{key}Unit", default_unit)
+        steps[axis] = _number(pixels.get(key)), "" if unit == "reference frame" else unit_name(unit)
+    return steps
 
 
 def _imagej_steps(header: dict[str, Any], page: TiffPage) -> Steps:

@@ -90,7 +90,7 @@ def _locate(page: Any, first: TiffPage, layouts: dict[tuple[str, int], _Layout])
                 f"{shape_text(first.shape)} {first.dtype}"
             )
         tile = (key.tiledepth, key.tilelength, key.tilewidth)
-        strip = (1, key.rowsperstrip or key.imagelength, key.imagewidth)
+        strip = (1, min(key.rowsperstrip, key.imagelength), key.imagewidth)
         segment = (1, *(tile if key.is_tiled else strip), key.shaped[-1])
         dtype = key.dtype.newbyteorder(page.parent.byteorder)
         layouts[identity] = _Layout(Path(handle.path), key.offset, dtype, segment, key.nodata)
@@ -110,7 +110,7 @@ def _locate(page: Any, first: TiffPage, layouts: dict[tuple[str, int], _Layout])
     end = int((offsets[:needed] + counts[:needed]).max())
     if end > handle.size:
         require_bytes(layout.path, end)
-    largest = math.prod(map(min, layout.segment, key.shaped)) * key.bitspersample // 8
+    largest = math.prod(layout.segment) * key.bitspersample // 8
     if largest > handle.size:
         require_bytes(
             layout.path, largest, expansion=1 if key.compression == 1 else _MOST_EXPANSION

@@ -20,8 +20,9 @@ def apply_palette(
 ) -> tuple[Source, str]:
     """Keep the indices under a display table; otherwise look up their greys or colours.
 
-    `palette` has a row of 8-bit red, green and blue for each index.
+    `palette` has a row of 8-bit or 16-bit red, green and blue for each index.
     """
+    palette = palette >> 8 if palette.max() > 255 else palette
     # ImageJ shows its masks through an inverted table.
     if is_display_table(palette) or (request.as_mask and is_display_table(255 - palette)):
         return source, axes
