@@ -13,6 +13,8 @@ from gpums.method.phases import find_phases, spare_cuts
 from gpums.method.placement import boundaries, typical_values
 from gpums.method.window import Window
 
+_TINY = 1e-240
+
 
 def find_classes(
     backend: Backend,
@@ -27,8 +29,11 @@ def find_classes(
             f"cannot make {n_classes} classes: the data have only {len(levels)} distinct grey "
             f"level{'s' * (len(levels) > 1)}"
         )
-    origin, unit = _frame(levels)
-    x = (levels - origin) / unit if origin or unit != 1 else levels
+    unit = safe_unit(levels[0], levels[-1])
+    x = in_units(levels, unit)
+    # Exact for levels that are close together far from zero, whose digits it keeps.
+    origin = x[0] if x[-1] - x[0] < abs(x[0]) / 1024 else 0.0
+    x = x - origin if origin else x
     if not isinstance(bandwidth, CCA):
         bandwidth = float(bandwidth) / unit
     body = find_body(x, counts, SMALLEST_SHARE)
@@ -51,19 +56,30 @@ def find_classes(
 
     # Rounding on the way back must not move a level across a threshold.
     stops = x.searchsorted(cuts, "right")
-    thresholds = (cuts * unit + origin).clip(
+    thresholds = ((cuts + origin) * unit).clip(
         levels[stops - 1], np.nextafter(levels[stops], -np.inf)
     )
-    modes = centres.clip(x[np.append(0, stops)], x[np.append(stops, len(x)) - 1]) * unit + origin
+    darkest, brightest = np.append(0, stops), np.append(stops, len(x)) - 1
+    modes = (centres.clip(x[darkest], x[brightest]) + origin) * unit
+    modes = modes.clip(levels[darkest], levels[brightest])
     return Classes(modes, thresholds, float(chosen.sigma * unit), chosen.gamma, chosen.sweep)
 
 
-def _frame(levels: np.ndarray) -> tuple[float, float]:
-    """An origin and a unit, both exact, in which sums neither overflow nor lose their digits."""
-    low, high = float(levels[0]), float(levels[-1])
+def safe_unit(low: float, high: float) -> float:
+    """A power of two in whose units sums over this range neither overflow nor vanish."""
     size = max(-low, high)
-    unit = 2.0**100 if size > 1e250 else 2.0**-200 if size < 1e-250 else 1.0
-    return low if high - low < size / 1024 else 0.0, unit
+    return 2.0**200 if size > 1e250 else 2.0**-500 if 0 < size < 1e-200 else 1.0
+
+
+def in_units(levels: np.ndarray, unit: float) -> np.ndarray:
+    scaled = levels if unit == 1 else levels / unit
+    first, stop = scaled.searchsorted([-_TINY, _TINY])
+    if stop - first < 2:
+        return scaled
+    # Levels so close to zero would underflow, or make densities overflow.
+    return np.concatenate(
+        [scaled[:first], np.linspace(-_TINY, _TINY, stop - first) / 2, scaled[stop:]]
+    )
 
 
 def _natural(
@@ -86,7 +102,12 @@ def _natural(
         chosen, centres = Bandwidth(bandwidth), _resolved(centres, bandwidth)
     if labelled or len(centres) == 1:
         return centres, (centres[:-1] + centres[1:]) / 2, chosen, window
-    return centres, boundaries(data, centres), chosen, window
+    cuts = boundaries(data, centres)
+    # Padding takes a blurred edge with it, but not the strays in a phase's tail.
+    ranks = data.below(cuts)
+    cuts = np.where((centres[:-1] < data.low) & (ranks < least), np.minimum(cuts, data.low), cuts)
+    past = (centres[1:] > data.high) & (data.total - ranks < least)
+    return centres, np.where(past, np.maximum(cuts, data.high), cuts), chosen, window
 
 
 def _resolved(centres: np.ndarray, sigma: float) -> np.ndarray:

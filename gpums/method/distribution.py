@@ -6,6 +6,11 @@ import numpy as np
 _COMB_RATIO = 3
 
 
+def _visible(width: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """`width`, or enough not to be rounded away beside a far outlier."""
+    return np.maximum(width, np.abs(level) * 2.0**-48)
+
+
 class Distribution:
     """Two or more grey levels, each with its voxels spread towards the levels beside it.
 
@@ -27,10 +32,11 @@ class Distribution:
         plain = np.ones(len(knots), bool)
         plain[0] = plain[-1] = plain[stops] = plain[stops + 1] = False
         knots[plain], heights[plain] = levels, upto - counts / 2
-        knots[stops], knots[stops + 1] = levels[real] + usual[real], levels[real + 1] - usual[real]
+        for at, side, way in ((stops, levels[real], 1), (stops + 1, levels[real + 1], -1)):
+            knots[at] = side + way * np.minimum(_visible(usual[real], side), gaps[real] / 3)
         heights[stops] = heights[stops + 1] = upto[real]
-        self.low = knots[0] = levels[0] - min(gaps[0], usual[0]) / 2
-        self.high = knots[-1] = levels[-1] + min(gaps[-1], usual[-1]) / 2
+        self.low = knots[0] = levels[0] - _visible(min(gaps[0], usual[0]) / 2, levels[0])
+        self.high = knots[-1] = levels[-1] + _visible(min(gaps[-1], usual[-1]) / 2, levels[-1])
         heights[0], heights[-1] = 0, self.total
         self._knots, self._heights = knots, heights
 

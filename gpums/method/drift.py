@@ -9,6 +9,7 @@ from gpums.method.body import SMALLEST_SHARE, smallest_class
 
 _EDGE_SHARES = np.array([[0.02], [0.98]])
 _CONTRAST_JUMP = 1.8  # between neighbouring slices; more than this is another phase
+_MOST_GAIN = 20.0  # even where all values fall or rise as one
 _SAME = 1 / 16  # values this close, as a share of their size or gap, agree
 
 
@@ -125,7 +126,7 @@ def _match(known: np.ndarray, last: Anchor, anchor: Anchor) -> tuple[np.ndarray,
     distances = np.abs(centres[:, None] - known)
     nearest = distances.argmin(1)
     moves = distances.min(1)
-    room = gaps[(nearest - (centres < known[nearest])).clip(0, len(gaps) - 1)]
+    room = np.minimum(gaps[np.maximum(nearest - 1, 0)], gaps[np.minimum(nearest, len(gaps) - 1)])
     mutual = distances.argmin(0)[nearest] == np.arange(len(centres))
     classes = np.flatnonzero(mutual & (moves <= room * reach))
     # One class alone may be a dropped frame, and must not lead the tracks astray.
@@ -145,7 +146,10 @@ def _fades(one: Anchor, other: Anchor) -> bool:
 def _is_drift(old: np.ndarray, new: np.ndarray, fades: bool) -> bool:
     """Whether as many classes as before are the same phases."""
     old_gaps, new_gaps = np.diff(old), np.diff(new)
-    gain = (new[-1] - new[0]) / (old[-1] - old[0])
+    before, after = old[-1] - old[0], new[-1] - new[0]
+    if max(before, after) > _MOST_GAIN * min(before, after):
+        return False
+    gain = after / before
     if (np.abs(new - gain * old) <= _SAME * np.minimum(np.abs(new), new_gaps.min())).all():
         return True
     # One phase ends as another begins, and those between stay where they were.

@@ -67,8 +67,8 @@ def spare_cuts(backend: Backend, window: Window) -> np.ndarray:
     apart = map_slope(backend, window, max(window.bandwidth.sigma / 2, 1)).above(1)
     needed = _needed_evidence(smallest_class(window.counts.sum(), SMALLEST_SHARE))
     tops = (apart[1:-1] > np.maximum(apart[:-2], needed)) & (apart[1:-1] >= apart[2:])
-    cells = np.flatnonzero(tops) + 1
-    return window.value(cells[np.argsort(-apart[cells], kind="stable")])
+    cells = sorted((np.flatnonzero(tops) + 1).tolist(), key=lambda cell: -apart[cell])
+    return window.value(np.array([_vertex(apart, cell) for cell in cells]))
 
 
 def _parting(slope: Slope) -> np.ndarray:
@@ -121,7 +121,7 @@ def _deep_peaks(window: Window, density: np.ndarray, margin: float, least: float
     peaks = _peaks(density, DEEP, margin)
     if len(peaks) < 2:
         return peaks
-    walls = [dark + density[dark:bright].argmin() for dark, bright in pairwise(peaks)]
+    walls = [dark + int(density[dark:bright].argmin()) for dark, bright in pairwise(peaks)]
     sizes = np.add.reduceat(window.counts, [0, *walls]).tolist()
     while len(peaks) > 1 and min(sizes) < least * (1 - 1e-9):
         light = sizes.index(min(sizes))
@@ -245,5 +245,10 @@ def _mode(
     tops = first + np.flatnonzero(density[first : math.floor(high) + 1] == height)
     if len(tops) > 1 or tops[0] in (0, CELLS - 1):
         return (tops[0] + tops[-1]) / 2
-    left, here, right = density[tops[0] - 1 : tops[0] + 2].tolist()
-    return tops[0] + (right - left) / (2 * max(2 * here - left - right, abs(right - left), 1e-9))
+    return _vertex(density, tops[0])
+
+
+def _vertex(heights: np.ndarray, cell: int) -> float:
+    """The top of the parabola through a peak and the cells beside it."""
+    left, here, right = heights[cell - 1 : cell + 2].tolist()
+    return cell + (right - left) / (2 * max(2 * here - left - right, abs(right - left), 1e-9))

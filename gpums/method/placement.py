@@ -8,7 +8,7 @@ from gpums.method.phases import Phase
 _STEPS = 128  # probes between two centres
 _PROBES = np.linspace(0, 1, _STEPS + 1)
 _REACH = 4 / _STEPS  # the density at a probe is counted this far each way
-FLOOR = 2.0  # a valley's floor is where the density is within this factor of its lowest
+FLOOR = 1.5  # a valley's floor is where the density is within this factor of its lowest
 LEAN = 0.25  # of the difference in spread: it cancels the shrinking of blurred blobs
 # From a shoulder's median to its last tenth, a tail's density falls by more than half.
 _TAIL, _LEVEL = 0.4, 0.6

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.method.auto import find_classes
+from gpums.method.auto import find_classes, in_units, safe_unit
 from gpums.method.bandwidth import CCA
 from gpums.method.body import SMALLEST_SHARE, find_body
 from gpums.method.classes import Classes
@@ -28,6 +28,18 @@ def track_classes(
 
     A class that a slice lacks gets none of its voxels.
     """
+    ends = [(levels[0], levels[-1]) for levels, _ in histograms if len(levels)]
+    unit = safe_unit(np.min(ends), np.max(ends))
+    scaled = [(in_units(levels, unit), counts) for levels, counts in histograms]
+    found = _track(
+        backend, scaled, bandwidth if isinstance(bandwidth, CCA) else bandwidth / unit, n_classes
+    )
+    return found if unit == 1 else [_scaled(classes, unit) for classes in found]
+
+
+def _track(
+    backend: Backend, histograms: list[Histogram], bandwidth: CCA | float, n_classes: int | None
+) -> list[Classes]:
     used = [index for index, (levels, _) in enumerate(histograms) if len(levels)]
     filled = [histograms[index] for index in used]
     slices = [Slice(*histogram) for histogram in filled]
@@ -39,9 +51,8 @@ def track_classes(
     if n_classes is not None and n_classes > len(pool[0]):
         # So many classes are single levels, which leaves no room for drift.
         levels, counts = (np.concatenate(parts) for parts in zip(*filled, strict=True))
-        return [find_classes(backend, *_added(levels, counts, levels), bandwidth, n_classes)] * len(
-            histograms
-        )
+        common = find_classes(backend, *_added(levels, counts, levels), bandwidth, n_classes)
+        return [common] * len(histograms)
     common = find_classes(backend, *pool, bandwidth, n_classes)
 
     modes = carry(common.modes, marks, tracks.values)
@@ -57,6 +68,12 @@ def track_classes(
             own = _without(slices[row], own, tails[row], np.isnan(shares[row]))
         found[index] = common._replace(modes=modes[row], thresholds=own)
     return found
+
+
+def _scaled(classes: Classes, unit: float) -> Classes:
+    limit = np.finfo(float).max / max(unit, 1)
+    modes, thresholds = (values.clip(-limit, limit) * unit for values in classes[:2])
+    return classes._replace(modes=modes, thresholds=thresholds, bandwidth=classes.bandwidth * unit)
 
 
 def _pooled(histograms: list[Histogram], tracks: Tracks) -> Histogram:

@@ -48,7 +48,7 @@ def look(
     """A window on each row of `ranges`, with a bandwidth of its own."""
     starts, stops = ranges.T
     cells = (stops - starts) / CELLS
-    ranks = data.below(starts[:, None] + cells[:, None] * np.arange(CELLS + 1))
+    ranks = data.below(np.column_stack([starts[:, None] + cells[:, None] * LATTICE, stops]))
     counts = np.maximum(ranks[:, 1:] - ranks[:, :-1], 0)
     points = np.broadcast_to(LATTICE[:, None], (len(ranges), CELLS, 1))
     if isinstance(bandwidth, CCA):
