@@ -41,7 +41,7 @@ def open_image(path: Path, request: Request) -> Image:
     length_unit, time_unit = map(unit_name, _units(header))
     steps = np.linalg.norm(affine[:3, :3], axis=0)
     spacing = {axis: float(f"{step:.7g}") for axis, step in zip("XYZ", steps, strict=True)}
-    is_placed = (header["qform_code"] or header["sform_code"]) and (affine != np.eye(4)).any()
+    is_placed = (header["qform_code"] or header["sform_code"]) and (abs(affine) != np.eye(4)).any()
     if not (length_unit or is_placed) and (steps == 1).all():
         spacing = {}  # the defaults of a file that nobody calibrated
     units = dict.fromkeys(spacing, length_unit or "millimeter")  # as all NIfTI software assumes
