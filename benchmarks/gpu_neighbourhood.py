@@ -7,7 +7,7 @@ import cupy
 import gpums
 from benchmarks.harness import Row, seconds
 from benchmarks.neighbourhood import noisy_volume
-from gpums.filtering import mean_shift_filter
+from gpums import mean_shift_filter
 
 
 def rows() -> Iterator[Row]:

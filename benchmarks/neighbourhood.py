@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
 from scipy import ndimage
 from skimage import data, restoration
 
 import gpums
 from benchmarks.harness import Row, seconds
-from gpums.filtering import mean_shift_filter
+from gpums import mean_shift_filter
 
 
 def noisy_volume(side: int) -> np.ndarray:
@@ -21,6 +20,8 @@ def noisy_volume(side: int) -> np.ndarray:
 
 
 def rows() -> Iterator[Row]:
+    import cv2  # here, so that the GPU benchmark can share the volume without it
+
     camera = data.camera()
     yield Row(
         "segment, background_radius=50, 512² uint8",

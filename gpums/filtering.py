@@ -68,7 +68,7 @@ def mean_shift_filter(
     sizes = spacing_of(spacing, voxels)
     check_radius("spatial_radius", spatial_radius, sizes, voxels)
     if bandwidth is None:
-        step = Denoise.plan([voxels], spatial_radius, sizes)
+        step = Denoise.for_noise_in([voxels], spatial_radius, sizes)
     else:
         widths = _for_each_channel(bandwidth, voxels.channels or 1)
         step = Denoise(float(spatial_radius), sizes, widths, origin=origin_of(voxels))

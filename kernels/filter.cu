@@ -60,7 +60,8 @@ __global__ void __launch_bounds__(FILTER_THREADS, 1) mean_shift_filter(
              line += blockDim.x / WARP) {
             const int y = line % span_y, z = line / span_y % span_z, c = line / (span_y * span_z);
             const Real* from = source + (c * plane + z * z_step + y * y_step);
-            for (int x = threadIdx.x % WARP; x < span_x; x += WARP) tile[line * span_x + x] = from[x];
+            for (int x = threadIdx.x % WARP; x < span_x; x += WARP)
+                tile[line * span_x + x] = from[x];
         }
         __syncthreads();
         source = tile, y_step = span_x, z_step = span_x * span_y, plane = z_step * span_z;
@@ -70,7 +71,8 @@ __global__ void __launch_bounds__(FILTER_THREADS, 1) mean_shift_filter(
     for (int voxel = threadIdx.x; voxel < size_z * size_y * size_x; voxel += blockDim.x) {
         const int x = voxel % size_x, y = voxel / size_x % size_y, z = voxel / (size_x * size_y);
         const int home = (z + 2 * reach_z) * z_step + (y + 2 * reach_y) * y_step + x + 2 * reach_x;
-        const i64 target = image * channels * out_plane + (i64(z0 + z) * height + y0 + y) * width + x0 + x;
+        const i64 line = i64(z0 + z) * height + y0 + y;
+        const i64 target = image * channels * out_plane + line * width + x0 + x;
         State<Real, CHANNELS> state(CHANNELS ? nullptr : scratch + target, out_plane, out_size);
         for (int c = 0; c < channels; c++) state.centre(c) = source[c * plane + home];
 

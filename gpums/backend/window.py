@@ -13,11 +13,13 @@ class Window:
     """The voxels within an ellipsoid, whose `radii` are in voxels along z, y and x."""
 
     radii: tuple[float, ...]
+    lengths: tuple[int, ...]  # of the image, which cuts off a wider ellipsoid
 
     @property
     def reach(self) -> tuple[int, ...]:
         """The furthest voxel along each axis, which is also how far a window may travel."""
-        return tuple(int(radius * SLACK) for radius in self.radii)
+        pairs = zip(self.radii, self.lengths, strict=True)
+        return tuple(int(min(radius * SLACK, length - 1)) for radius, length in pairs)
 
     @property
     def halo(self) -> tuple[int, ...]:
@@ -28,7 +30,7 @@ class Window:
         """For each row of voxels: its z, its y, and how far it runs to either side in x."""
         offsets = [np.arange(-reach, reach + 1) for reach in self.reach]
         squares = [(d / max(r * SLACK, 1)) ** 2 for d, r in zip(offsets, self.radii, strict=True)]
-        widths = (sum(np.ix_(*squares)) <= 1).sum(2)  # type: ignore[attr-defined]
+        widths = np.count_nonzero(sum(np.ix_(*squares)) <= 1, axis=2)
         z, y = np.nonzero(widths)
         return np.column_stack([offsets[0][z], offsets[1][y], widths[z, y] // 2])
 

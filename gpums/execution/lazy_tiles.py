@@ -36,11 +36,12 @@ def run_lazily(tiling: Tiling, inputs: Sequence[Input]) -> da.Array:
     token = uuid.uuid4().hex
     name, graph = f"gpums-tile-{token}", dict[Any, Any]()
     for block in np.ndindex(*map(len, runs)):
-        keys, layouts = [], []
+        keys: list[list[Any]] = []
+        layouts = []
         for number, source in enumerate(inputs):
             needed = [cuts[number][axis][i] for axis, i in enumerate(block)]
             layouts.append(tuple(map(len, needed)))
-            keys.append([])  # type: ignore[var-annotated]
+            keys.append([])
             for piece in itertools.product(*needed):
                 chunk, index = zip(*piece, strict=True)
                 keys[-1].append(key := (f"gpums-piece-{token}", len(graph)))

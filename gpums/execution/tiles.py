@@ -87,7 +87,7 @@ class Tiling:
             parts = []
             for source, reach in zip(inputs, reaches, strict=True):
                 needed = reach.box(box)
-                index = relative(needed, reach.box(region))
+                index: Sequence[Any] = relative(needed, reach.box(region))
                 if source.picks is not None:
                     index = tuple(p[part] for p, part in zip(source.picks, index, strict=True))
                 values = take(source.array, index)
@@ -146,4 +146,4 @@ def take(array: Array, index: Sequence[slice | np.ndarray]) -> Array:
     if all(isinstance(part, slice) for part in index):
         return array[tuple(index)]
     with select_backend("auto", array).active():
-        return array[np.ix_(*index)]  # type: ignore[arg-type]
+        return array[np.ix_(*index)]

@@ -94,13 +94,18 @@ def level_and_gain(surveys: Sequence[Survey]) -> tuple[float, float]:
     # A strong object for each group of like levels, since some patches only graze theirs.
     groups = np.array_split(order, _GROUPS)
     chosen = [g[np.argsort(contrasts[g], kind="stable")[3 * len(g) // 4]] for g in groups]
-    x, y = levels[chosen] - level, contrasts[chosen]
+    gain = _relative_slope(levels[chosen] - level, contrasts[chosen], 0.9)
+    return level, gain or _relative_slope(levels - level, contrasts, 0.8)
+
+
+def _relative_slope(x: np.ndarray, y: np.ndarray, least_correlation: float) -> float:
+    """Of a line through the points, against its height at 0. It is 0 if they stray from it."""
     if not np.ptp(y) or (span := float(np.ptp(x))) <= 0.03 * y.max():
-        return level, 0.0
+        return 0.0
     x, y = x / span, y / y.max()
     slope, middle = np.polyfit(x, y, 1)
-    clear = abs(np.corrcoef(x, y)[0, 1]) >= 0.9 and middle > 0
-    return level, float(slope / middle) / span if clear else 0.0
+    clear = abs(np.corrcoef(x, y)[0, 1]) >= least_correlation and middle > 0
+    return float(slope / middle) / span if clear else 0.0
 
 
 def fading(found: Survey) -> Trend | None:

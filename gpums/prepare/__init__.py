@@ -1,6 +1,6 @@
 """Steps that change the voxels before they are fitted and labelled.
 
-A step keeps the image's shape and place: lazy input stays lazy. Its result does not depend on
+A step keeps the image where it lives, so lazy input stays lazy. Its result does not depend on
 chunks, threads or memory order.
 """
 
@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
+from gpums.channels.grey import Grey
 from gpums.execution.voxels import Voxels
 from gpums.options import Options
 from gpums.prepare.background import Background
@@ -27,47 +28,59 @@ class Step(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
 
-_KINDS: dict[str, Any] = {step.kind: step for step in (Background, Denoise)}
+Plan = Callable[[Sequence[Voxels]], tuple[Step, list[Voxels]]]  # gives the sources after its step
+
+_KINDS: dict[str, Any] = {step.kind: step for step in (Grey, Background, Denoise)}
 
 
 def plan_steps(sources: list[Voxels], options: Options) -> tuple[tuple[Step, ...], list[Voxels]]:
     """The steps that `options` ask for, settled on the data, and the sources after them."""
     steps: list[Step] = []
-    for plan in _plans(sources, options):
+    spacing = _checked_spacing(sources, options)  # while the image has the axes that the user saw
+    if grey := Grey.plan(sources):
+        steps, sources = [grey[0]], grey[1]
+    for plan in _plans(options, spacing, sources[0].channel_axis is not None):
         sources = [with_ignored_masked(source) for source in sources]
-        if options.independent_axis is None:
-            steps.append(plan(sources))
-        else:
-            steps.append(Each.plan(sources, "independent_axis", plan))
-        sources = [steps[-1].apply(source) for source in sources]
+        if options.independent_axis is not None:
+            plan = partial(Each.plan, along="independent_axis", plan=plan)
+        step, sources = plan(sources)
+        steps.append(step)
     return tuple(steps), sources
 
 
-def _plans(sources: list[Voxels], options: Options) -> list[Callable[[Sequence[Voxels]], Step]]:
-    if options.background_radius is None and options.spatial_radius is None:
-        return []
+def _checked_spacing(sources: list[Voxels], options: Options) -> Spacing:
+    names = [name for name in ("background_radius", "spatial_radius") if getattr(options, name)]
     largest = max(sources, key=lambda source: (source.image.ndim, source.image.size))
-    spacing = spacing_of(options.spacing, largest)
-    plans: list[Callable[[Sequence[Voxels]], Step]] = []
+    spacing = spacing_of(options.spacing, largest) if names else ()
+    for name in names:
+        check_radius(name, getattr(options, name), spacing, largest)
+    return spacing
+
+
+def _plans(options: Options, spacing: Spacing, has_channels: bool) -> list[Plan]:
+    plans: list[Plan] = []
     if (radius := options.background_radius) is not None:
-        check_radius("background_radius", radius, spacing, largest)
         plan = partial(Background.plan, radius=radius, spacing=spacing, objects=options.objects)
-        by_channel = partial(Each.plan, along="channel_axis", plan=plan)
-        plans.append(plan if largest.channel_axis is None else by_channel)
+        plans.append(partial(Each.plan, along="channel_axis", plan=plan) if has_channels else plan)
     if (radius := options.spatial_radius) is not None:
-        check_radius("spatial_radius", radius, spacing, largest)
-        plans.append(partial(Denoise.plan, radius=radius, spacing=spacing))
+        plans.append(partial(_plan_denoise, radius=radius, spacing=spacing))
     return plans
+
+
+def _plan_denoise(
+    sources: Sequence[Voxels], radius: float, spacing: Spacing
+) -> tuple[Step, list[Voxels]]:
+    step = Denoise.for_noise_in(sources, radius, spacing)
+    return step, [step.apply(source) for source in sources]
 
 
 def apply_steps(steps: Sequence[Step], voxels: Voxels, spacing: Any = None) -> Voxels:
     """The voxels after `steps`. A `spacing` replaces the voxel size that they were made for."""
+    sizes = None if spacing is None else spacing_of(spacing, voxels)
     for step in steps:
-        if spacing is not None:
-            step = _respaced(step, spacing_of(spacing, voxels))
-        if isinstance(step, Background | Denoise | Each):
+        if not isinstance(step, Grey):
             voxels = with_ignored_masked(voxels)
-        voxels = step.apply(voxels)
+        voxels = (step if sizes is None else _respaced(step, sizes)).apply(voxels)
     return voxels
 
 

@@ -16,7 +16,7 @@ from gpums.execution.block import Box
 from gpums.execution.tiles import Input, Part, Tiling
 from gpums.execution.voxels import Voxels
 from gpums.method.bandwidth import is_positive
-from gpums.method.survey import MAX_GAIN, Trend, fading, level_and_gain, skew, survey
+from gpums.method.survey import MAX_GAIN, Survey, Trend, fading, level_and_gain, skew, survey
 from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
 from gpums.prepare.grid import background_grid, interpolated, places
 from gpums.prepare.patches import Patches, each_axis, patches_of
@@ -46,23 +46,31 @@ class Background:
     @classmethod
     def plan(
         cls, sources: Sequence[Voxels], radius: float, spacing: Spacing, objects: str
-    ) -> "Background":
+    ) -> tuple["Background", list[Voxels]]:
+        """The step, and `sources` after it. Sampling a stack can cost a pass: do it once."""
         origin = origin_of(sources[0])
         samples = [_patches(s, radii_of(radius, spacing, s), origin) for s in sources]
         if objects == "auto":
             objects = "bright" if sum(skew(p.values) for p in samples) >= 0 else "dark"
         sign = _SIGNS[objects]
-        level, gain = level_and_gain(
-            [survey(sign * p.values, p.corners, p.offsets) for p in samples]
-        )
+        surveys = [survey(sign * p.values, p.corners, p.offsets) for p in samples]
+        level, gain = level_and_gain(surveys)
         gain = max(0.0, sign * gain)  # more light never lowers the contrast
-        return cls(float(radius), spacing, objects, sign * level, gain, origin)
+        step = cls(float(radius), spacing, objects, sign * level, gain, origin)
+        return step, list(map(step._corrected, sources, surveys))
 
     def apply(self, voxels: Voxels) -> Voxels:
-        shape, sign = voxels.image.shape, _SIGNS[self.objects]
         radii = radii_of(self.radius, self.spacing, voxels)
         values, corners, offsets = _patches(voxels, radii, self.origin)
-        found = survey(sign * values, corners, offsets)
+        return self._corrected(voxels, survey(_SIGNS[self.objects] * values, corners, offsets))
+
+    def _corrected(self, voxels: Voxels, found: Survey) -> Voxels:
+        shape, sign = voxels.image.shape, _SIGNS[self.objects]
+        if not any(radii := radii_of(self.radius, self.spacing, voxels)):
+            raise GpumsError(
+                f"background_radius is {self.radius:g}, which reaches no neighbour in an image "
+                f"of shape {shape} and spacing {self.spacing}"
+            )
         grid = background_grid(voxels, radii, sign, self.origin, found.ceiling, found.rough)
         fade = None if self.gain else fading(found)
         # Wider integers have room for the result, and are counted in one pass; floats need two.

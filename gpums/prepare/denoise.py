@@ -57,12 +57,12 @@ class Denoise:
             raise GpumsError("the filter's radius and bandwidth must be positive numbers")
 
     @classmethod
-    def plan(cls, sources: Sequence[Voxels], radius: float, spacing: Spacing) -> "Denoise":
+    def for_noise_in(cls, sources: Sequence[Voxels], radius: float, spacing: Spacing) -> "Denoise":
         """With a range bandwidth from the noise in `sources`."""
         origin, found = origin_of(sources[0]), []
         for voxels in sources:
             radii = radii_of(radius, spacing, voxels)
-            _window(radii)  # refuses before anything is read
+            _window(radii, voxels.image.shape)  # refuses before anything is read
             sides = [_PATCH_SIDE if reach else 1 for reach in radii]
             if voxels.channel_axis is None:
                 channels = patches_of(voxels, sides, sides, origin).values[None]
@@ -73,7 +73,7 @@ class Denoise:
             found.append([noise_level(channel) for channel in channels])
         noise = np.median(found, 0)
         # Noise alone puts a voxel about √channels σ from its mode.
-        widths = _NOISE_WIDTHS - 1 + math.sqrt(max(np.count_nonzero(noise), 1))
+        widths = _NOISE_WIDTHS - 1 + math.sqrt(np.count_nonzero(noise) or 1)
         bandwidth = tuple(min(widths * sigma, np.finfo(float).max) for sigma in noise.tolist())
         keep_dtype = bool(origin) or all(b == 0 or b >= _ROUNDS_WELL for b in bandwidth)
         return cls(float(radius), spacing, bandwidth, MAX_ITER, keep_dtype, origin)
@@ -85,7 +85,7 @@ class Denoise:
                 f"but the image has {voxels.channels or 1}"
             )
         radii = radii_of(self.radius, self.spacing, voxels)
-        window, dtype = _window(radii), voxels.image.dtype.newbyteorder("=")
+        window, dtype = _window(radii, voxels.image.shape), voxels.image.dtype.newbyteorder("=")
         if not self.keep_dtype:
             dtype = float_dtype(dtype)
         spatial = [axis for axis, radius in enumerate(radii) if radius]
@@ -162,10 +162,11 @@ class Denoise:
         )
 
 
-def _window(radii: Sequence[float]) -> Window:
-    window = Window((0.0, 0.0, 0.0, *filter(None, radii))[-3:])
+def _window(radii: Sequence[float], shape: tuple[int, ...]) -> Window:
+    spatial = [(0.0, 1)] * 3 + [axis for axis in zip(radii, shape, strict=True) if axis[0]]
+    window = Window(*zip(*spatial[-3:], strict=True))
     # The first test keeps an absurd window from being built just to be counted.
-    if math.prod(filter(None, radii)) > MAX_WINDOW or window.size > MAX_WINDOW:
+    if math.prod(filter(None, window.reach)) > MAX_WINDOW or window.size > MAX_WINDOW:
         raise GpumsError(
             f"spatial_radius spans {max(radii):g} voxels, which puts over {MAX_WINDOW:,} in each "
             "window; 2 to 8 voxels is usual, and the radius is in the units of spacing"

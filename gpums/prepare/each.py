@@ -1,6 +1,6 @@
 """Steps of their own for each channel, or for each index along the independent axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +11,7 @@ from gpums.errors import GpumsError
 from gpums.execution.voxels import Voxels
 
 if TYPE_CHECKING:
-    from gpums.prepare import Step
+    from gpums.prepare import Plan, Step
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,12 @@ class Each:
 
     @classmethod
     def plan(
-        cls, sources: Sequence[Voxels], along: str, plan: Callable[[Sequence[Voxels]], "Step"]
-    ) -> "Each":
-        return cls(along, tuple(map(plan, zip(*(_parts(s, along) for s in sources), strict=True))))
+        cls, sources: Sequence[Voxels], along: str, plan: "Plan"
+    ) -> tuple["Each", list[Voxels]]:
+        by_index = zip(*(_parts(source, along) for source in sources), strict=True)
+        steps, prepared = zip(*map(plan, by_index), strict=True)
+        by_source = zip(sources, zip(*prepared, strict=True), strict=True)
+        return cls(along, steps), [_joined(source, along, parts) for source, parts in by_source]
 
     def apply(self, voxels: Voxels) -> Voxels:
         parts = _parts(voxels, self.along)
@@ -34,9 +37,8 @@ class Each:
                 f"the model has {len(self.steps)} indices along {self.along}, "
                 f"but the image has {len(parts)}"
             )
-        images = [step.apply(part).image for step, part in zip(self.steps, parts, strict=True)]
-        with select_backend("auto", images[0]).active():
-            return replace(voxels, image=np.concatenate(images, _axis(voxels, self.along)))
+        prepared = [step.apply(part) for step, part in zip(self.steps, parts, strict=True)]
+        return _joined(voxels, self.along, prepared)
 
     def at_index(self, axis: int, index: int) -> "Step":
         return self.steps[index] if self.along == "independent_axis" else self
@@ -55,3 +57,9 @@ def _axis(voxels: Voxels, along: str) -> int:
 def _parts(voxels: Voxels, along: str) -> list[Voxels]:
     axis = _axis(voxels, along)
     return [voxels.crop({axis: slice(i, i + 1)}) for i in range(voxels.image.shape[axis])]
+
+
+def _joined(voxels: Voxels, along: str, parts: Sequence[Voxels]) -> Voxels:
+    images = [part.image for part in parts]
+    with select_backend("auto", images[0]).active():
+        return replace(voxels, image=np.concatenate(images, _axis(voxels, along)))

@@ -64,4 +64,4 @@ def scattered(length: int, count: int) -> np.ndarray:
 
 def each_axis(samples: int, radii: Sequence[float]) -> int:
     """How many along each spatial axis make about `samples` in all."""
-    return round(samples ** (1 / max(np.count_nonzero(radii), 1)))
+    return round(samples ** (1 / max(sum(map(bool, radii)), 1)))

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 import gpums
-from gpums.filtering import mean_shift_filter
+from gpums import mean_shift_filter
 from tests.prepare.phantoms import blobs, noisy
 
 SHAPE = (300, 300)
@@ -91,7 +91,9 @@ def test_few_counts_are_not_rounded_away():
     assert (gpums.segment(counts, 2, spatial_radius=3).labels == truth + 1).mean() > 0.93
 
 
-@pytest.mark.parametrize("thin", [np.s_[4::8, :, :], np.s_[4::8, 4::8, :]], ids=["sheets", "fibres"])
+@pytest.mark.parametrize(
+    "thin", [np.s_[4::8, :, :], np.s_[4::8, 4::8, :]], ids=["sheets", "fibres"]
+)
 def test_thin_structures_survive_better_than_under_a_median(thin):
     truth = np.zeros((40, 40, 40), bool)
     truth[thin] = True

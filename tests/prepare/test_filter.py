@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpums import GpumsError
-from gpums.filtering import mean_shift_filter
+from gpums import GpumsError, mean_shift_filter
 from gpums.method.noise import noise_level
 from tests.prepare.phantoms import blobs, noisy
 
@@ -58,6 +57,8 @@ def scene(shape, channels=1, seed=0):
         ((4, 9, 10), 1, 2, (5, 1, 1)),
         ((5, 6, 7), 1, 7, None),  # too wide for shared memory
         ((4, 5, 6), 5, 5, None),
+        ((3, 20), 1, 2, (1e-9, 1)),
+        ((5, 5), 1200, 1, None),
     ],
 )
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -74,7 +75,7 @@ def test_equals_the_literal_filter(device, shape, channels, radius, spacing, dty
 
 def test_both_kinds_of_kernel_are_used(emulator):
     for radius in (1, 7):
-        mean_shift_filter(scene((4, 4, 4))[..., 0], radius, 20, device="cuda")
+        mean_shift_filter(scene((6, 6, 6))[..., 0], radius, 20, device="cuda")
     assert emulator.launched("mean_shift_filter") == [
         "mean_shift_filter<double, 1, true>",
         "mean_shift_filter<double, 1, false>",
@@ -179,7 +180,6 @@ def test_noise_is_found_inside_a_small_mask():
         ((9, 9), {"spatial_radius": np.nan}, "positive number"),
         ((9, 9), {"spatial_radius": 0.5}, "less than one voxel"),
         ((9, 9), {"spatial_radius": 1e300}, "times the image"),
-        ((9, 9), {"spacing": (1e-300, 1)}, "in each window"),
         ((30, 30, 30), {"spatial_radius": 20}, "in each window"),
         ((9, 9), {"bandwidth": -1}, "bandwidth must"),
         ((9, 9), {"bandwidth": [1, 2]}, "bandwidth must"),

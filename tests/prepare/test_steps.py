@@ -278,3 +278,27 @@ def test_a_damaged_step_is_refused(step, key, value):
 def test_radii_in_the_wrong_units_are_refused(options, cause):
     with pytest.raises(GpumsError, match=cause):
         gpums.segment(np.eye(30), **options)
+
+
+def test_a_model_refuses_voxels_larger_than_its_radius():
+    image = shaded((60, 60))[0]
+    with pytest.raises(GpumsError, match="reaches no neighbour"):
+        gpums.fit(image, background_radius=7).apply(image, spacing=10)
+
+
+def test_a_lazy_stack_is_read_a_bounded_number_of_times():
+    reads = []
+    image = da.from_array(shaded((40, 40, 40), "u2")[0], (10, -1, -1))
+    counted = image.map_blocks(lambda block: reads.append(1) or block, meta=image._meta)
+    gpums.segment(counted, background_radius=7).labels.compute()
+    assert len(reads) <= 4 * image.npartitions  # sample, grid, histogram, labels
+
+
+def test_grey_stored_as_rgb_is_prepared_as_grey():
+    image = shaded((60, 60), "u1")[0]
+    rgb, spacing = np.stack([image] * 3), (None, 1, 2)
+    result = gpums.segment(rgb, channel_axis=0, spacing=spacing, **BOTH)
+    expected = gpums.segment(image, spacing=(1, 2), **BOTH).labels
+    np.testing.assert_array_equal(result.labels, expected)
+    model = Model.from_dict(result.model.to_dict())
+    np.testing.assert_array_equal(model.apply(rgb, spacing=spacing), expected)

@@ -17,7 +17,7 @@ from gpums.backend.cpu.lanes import (
 @jit
 def climb(
     padded: np.ndarray,
-    planes: tuple[int, ...],
+    planes: tuple[int, ...] | np.ndarray,
     runs: np.ndarray,
     run_x: np.ndarray,
     reach: tuple[int, int, int],
@@ -30,7 +30,7 @@ def climb(
     """Write into `out`, (images, channels, z, y, x), how far each voxel's value moves.
 
     `padded` is flat; `strides` step through its images, z and y, and `planes` says where each
-    channel starts. A tuple's length is known at compile time, so the channel loops unroll. A run
+    channel starts. As a tuple it has a length at compile time, so the channel loops unroll. A run
     is up to LANES voxels of the window: (offset, bits of its lanes, z, y), their x in `run_x`.
     """
     real, lanes = padded.dtype.type, len(run_x) // len(runs)

@@ -5,6 +5,8 @@ import numpy as np
 from gpums.backend.cpu.device import Device
 from gpums.backend.window import Window
 
+_UNROLLED_CHANNELS = 4  # each such count is compiled on its own
+
 
 class Neighbourhood(Device):
     def filter(
@@ -29,9 +31,10 @@ class Neighbourhood(Device):
         z, y, x, length = np.array(pieces, np.int64).T
         core = np.subtract(padded.shape[2:], np.multiply(window.halo, 2))
         out = np.empty((*padded.shape[:2], *core), real)
+        planes = np.arange(0, image, plane)
         climb(
             np.append(padded, np.zeros(LANES, real)),  # the last load runs past the end
-            tuple(range(0, image, plane)),
+            tuple(planes.tolist()) if len(planes) <= _UNROLLED_CHANNELS else planes,
             np.column_stack([z * z_step + y * y_step + x, (1 << length) - 1, z, y]),
             np.add.outer(x, np.arange(LANES)).astype(real).ravel(),
             window.reach,

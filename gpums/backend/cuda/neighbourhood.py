@@ -9,6 +9,7 @@ from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
 from gpums.backend.types import Array
 from gpums.backend.window import Window
+from gpums.errors import GpumsError
 
 _THREADS = 512  # FILTER_THREADS in filter.cu
 _WARP = 32
@@ -28,6 +29,8 @@ class Neighbourhood(Device):
     ) -> Array:
         """See the CPU backend."""
         real, (images, channels) = padded.dtype.type, padded.shape[:2]
+        if padded.size // images >= 1 << 31:  # the kernel's offsets within an image are 32-bit
+            raise GpumsError(f"spatial_radius is too large to filter {channels} channels on a GPU")
         core = [size - 2 * halo for size, halo in zip(padded.shape[2:], window.halo, strict=True)]
         out = self.xp.empty((images, channels, *core), real)
         known = channels if channels in _IN_REGISTERS else 0
@@ -55,22 +58,15 @@ class Neighbourhood(Device):
         self, core: list[int], window: Window, voxel_bytes: int
     ) -> tuple[list[int], int]:
         """A block's voxels along z, y and x, and its shared bytes: 0 if the halo does not fit."""
-        tile = [1, 1, min(core[2], _WARP)]  # a warp reads neighbouring banks
-
-        def needed() -> int:
-            return voxel_bytes * math.prod(
-                t + 2 * h for t, h in zip(tile, window.halo, strict=True)
-            )
-
-        chosen = None
-        while True:
+        tiles = [[1, 1, min(core[2], _WARP)]]  # a warp reads neighbouring banks
+        while tiles[-1] != core and math.prod(tiles[-1]) < _TILE_VOXELS:
+            tile = list(tiles[-1])
             growing = [axis for axis in range(3) if tile[axis] < core[axis]]
-            full = not growing or math.prod(tile) >= _THREADS  # a voxel for each thread
-            if full and chosen is None:
-                chosen = list(tile), needed() * (needed() <= self.shared_per_block)
-            elif full and needed() <= self.shared_per_multiprocessor // 3:  # leaves room for others
-                chosen = list(tile), needed()
-            if chosen and (not growing or math.prod(tile) >= _TILE_VOXELS):
-                return chosen
             axis = min(growing, key=lambda axis: tile[axis] / (1 + window.halo[axis]))
             tile[axis] = min(2 * tile[axis], core[axis])
+            tiles.append(tile)
+        tiles = [tile for tile in tiles if math.prod(tile) >= _THREADS] or tiles[-1:]
+        sizes = [voxel_bytes * int(np.add(t, np.multiply(window.halo, 2)).prod()) for t in tiles]
+        # The largest tile that leaves room for two more blocks, or else the smallest.
+        best = max(sum(3 * size <= self.shared_per_multiprocessor for size in sizes) - 1, 0)
+        return tiles[best], sizes[best] if sizes[best] <= self.shared_per_block else 0
