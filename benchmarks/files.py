@@ -35,7 +35,7 @@ counts, edges = da.histogram(stack, 256, (0, 65536))
 thresholds = threshold_multiotsu(hist=(counts.compute(), (edges[1:] + edges[:-1]) / 2))
 da.digitize(stack, thresholds).astype(np.uint8).to_zarr(sys.argv[2], overwrite=True)
 """
-# Reads the input twice and writes one level of ready labels, with our own writer.
+# Reads the input twice and writes one level of ready labels, with Zarr's writer or with ours.
 FLOOR_SCRIPT = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +47,12 @@ from gpums.io.writers.shards import ShardedArray
 labels = np.load(sys.argv[2])
 out = ShardedArray(Path(sys.argv[3]), (1024,) * 3, labels.shape, (16, 256, 256))
 out.create(labels.dtype, list("zyx"))
-starts = range(0, 1024, len(labels))
+write, starts = out.write, range(0, 1024, len(labels))
+if sys.argv[4] == "zarr":
+    import zarr
+
+    array = zarr.open_array(out.path, mode="r+")
+    write = lambda block, start: array.__setitem__(slice(start[0], start[0] + 16), block)
 with tifffile.TiffFile(sys.argv[1]) as file:
     offset = file.series[0].dataoffset
 
@@ -56,7 +61,7 @@ def read(z):
 
 def copy(z):
     read(z)
-    out.write(labels, (z, 0, 0))
+    write(labels, (z, 0, 0))
 
 with ThreadPoolExecutor(cpu_count()) as pool:
     list(pool.map(read, starts))
@@ -123,8 +128,10 @@ def rows() -> Iterator[Row]:
         script = seconds(partial(python, "-c", DASK_SCRIPT, stack, folder / "peer.zarr"))
         yield Row(job, ours, "Dask histogram + multi-Otsu + to_zarr", script, 3)
         np.save(ready := folder / "ready.npy", zarr.open_array(store / "0")[:16])
-        floor = seconds(partial(python, "-c", FLOOR_SCRIPT, stack, ready, folder / "floor.zarr"), 6)
-        yield Row(job, ours, "read twice, write the labels", floor, 1 / 1.5)
+        floor = partial(python, "-c", FLOOR_SCRIPT, stack, ready, folder / "floor.zarr")
+        peer = "read twice, write ready labels with"
+        yield Row(job, ours, f"{peer} zarr", seconds(partial(floor, "zarr"), 4), 1 / 1.5)
+        yield Row(job, ours, f"{peer} our writer", seconds(partial(floor, "ours"), 4), 1 / 1.5)
         yield _memory_row(job, stack, store)
         for suffix in (".tif", ".nii.gz", ".npy"):
             ours = seconds(partial(segment, stack, target := folder / f"labels{suffix}"), 1)

@@ -1,5 +1,6 @@
 """Small files, timed as whole processes."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 import imageio.v3 as iio
 from skimage import data
 
+import gpums as package
 from benchmarks.harness import Row, seconds
 
 MULTI_OTSU = """
@@ -36,6 +38,7 @@ def gpums(*words: object) -> None:
 
 
 def rows() -> Iterator[Row]:
+    compileall.compile_dir(Path(package.__file__).parent, quiet=1)  # as pip does for the peers
     with tempfile.TemporaryDirectory() as name:
         folder, camera = Path(name), data.camera()
         for results in ("ours", "theirs"):

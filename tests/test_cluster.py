@@ -1,5 +1,6 @@
 """A real scheduler and two worker processes, on loopback."""
 
+import json
 import os
 import socket
 from pathlib import Path
@@ -66,8 +67,8 @@ def test_equal_to_a_local_run(gpums, cluster, series, suffix, monkeypatch):
     assert_as_local(found, series)
 
 
-def test_fit_by_scheduler_file(gpums, observer, series):
-    observer.write_scheduler_file("scheduler.json")
+def test_fit_by_scheduler_file(gpums, cluster, series):
+    Path("scheduler.json").write_text(json.dumps({"address": cluster.scheduler_address}))
     found = gpums.json("fit in.tif m.json --scheduler-file scheduler.json")
     assert found["model"] == series["model"]
 
@@ -112,20 +113,21 @@ def test_a_worker_is_killed(gpums, cluster, observer, series, method, suffix):
     assert_as_local(found, series)
 
 
-@pytest.mark.parametrize("kind", ["dask", "zarr", "memmap"])
+@pytest.mark.parametrize("kind", ["dask", "persisted", "zarr", "memmap"])
 def test_python_uses_the_active_client(cluster, tmp_path, kind, monkeypatch):
     monkeypatch.setattr("gpums.execution.lazy.BLOCK_BYTES", 2 * 32 * 32)
-    image, truth = phantom((12, 32, 32))
+    image, truth = phantom((80, 32, 32))
     np.save(tmp_path / "in.npy", image)
     lazy = {
         "dask": lambda: da.from_array(image, (5, 20, 20)),
+        "persisted": lambda: da.from_array(image, (2, 32, 32)).persist(),
         "zarr": lambda: zarr.create_array(tmp_path / "in.zarr", data=image, chunks=(2, 32, 32)),
         "memmap": lambda: np.load(tmp_path / "in.npy", mmap_mode="r"),
-    }[kind]()
-    with Client(cluster), get_task_stream() as stream:
-        result = library.segment(lazy)
-    assert len(stream.data) >= 6
+    }[kind]
     with Client(cluster):
+        with get_task_stream() as stream:
+            result = library.segment(lazy())
+        assert len(stream.data) >= 16
         assert_array_equal(result.labels.compute(), truth)
 
 

@@ -16,10 +16,14 @@ from gpums.errors import GpumsError, import_extra
 _WORKER_PATIENCE = 6  # workers start after their scheduler, and may wait in a queue
 
 
+def on_cluster(arguments: Namespace) -> bool:
+    return bool(arguments.scheduler or arguments.scheduler_file)
+
+
 @contextmanager
 def connected(arguments: Namespace) -> Iterator[None]:
     """Make the cluster that the options name, if they name one, run all block-wise work."""
-    if not arguments.scheduler and not arguments.scheduler_file:
+    if not on_cluster(arguments):
         yield
         return
     if arguments.scheduler and arguments.scheduler_file:
@@ -85,7 +89,7 @@ def _address_in(path: Path, patience: float) -> str:
 
 def check_shared(files: Sequence[str], store: Path | None, arguments: Namespace) -> None:
     """Every worker must see the files that we see, and be able to write to a store's folder."""
-    if not arguments.scheduler and not arguments.scheduler_file:
+    if not on_cluster(arguments):
         return
     from gpums.execution.schedule import active_client
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpums.cli.cluster import on_cluster
 from gpums.errors import GpumsError
 from gpums.io.image import AXES, Image, align_axes
 from gpums.io.read import read_image, read_mask
@@ -59,7 +60,7 @@ def open_scan(path: str, arguments: Namespace) -> Scan:
         spacing=arguments.spacing,
         shape=arguments.shape,
         dtype=arguments.dtype,
-        lazy=bool(arguments.scheduler or arguments.scheduler_file),
+        lazy=on_cluster(arguments),
     )
     picked: tuple[str, ...] = ()
     if (channel := arguments.channel) is not None:

@@ -2,20 +2,28 @@
 
 import traceback
 from argparse import Namespace
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from gpums.backend import select_backend
 from gpums.cli import results
 from gpums.cli.arguments import FITTING, given
-from gpums.cli.cluster import connected
+from gpums.cli.cluster import connected, on_cluster
 from gpums.cli.console import EXPECTED_ERRORS, cause_of, say, say_error
 from gpums.cli.job import input_id, outcome_of, segment_file
 from gpums.cli.models import NamedModel, given_model
+from gpums.cli.processes import process_map
 from gpums.cli.results import Outcome
 from gpums.cli.scan import class_options
 from gpums.cli.targets import Inputs, batch_targets, check_side_target, is_batch
 from gpums.errors import GpumsError
 from gpums.io.write import output_suffix, read_record
+
+Job = tuple[str, Path, Path | None]  # an input, its labels and its report
+
+_SMALL_FILE_BYTES = 1 << 23
 
 
 def run(arguments: Namespace) -> int:
@@ -53,7 +61,7 @@ def _check_options(arguments: Namespace) -> None:
         if len(flags := list(given(arguments, pair))) == 2:
             raise GpumsError(f"{flags[0]} and {flags[1]} do not go together")
     class_options(arguments)
-    if not arguments.scheduler and not arguments.scheduler_file:
+    if not on_cluster(arguments):
         select_backend(arguments.device)
 
 
@@ -93,27 +101,34 @@ def _run_one(
 
 
 def _run_batch(
-    jobs: list[tuple[str, Path, Path | None]],
-    model: NamedModel | None,
-    inputs: Inputs,
-    arguments: Namespace,
+    jobs: list[Job], model: NamedModel | None, inputs: Inputs, arguments: Namespace
 ) -> list[Outcome]:
-    def attempt(job: tuple[str, Path, Path | None]) -> Outcome:
-        try:
-            return _done_earlier(*job[:2], arguments) or _run_one(*job, model, inputs, arguments)
-        except EXPECTED_ERRORS as error:
-            return {"input": job[0], "error": cause_of(error)}
-        except Exception as error:  # our fault: show it in full, but finish the other files
-            traceback.print_exc()
-            return {"input": job[0], "error": repr(error)}
-
+    attempt = partial(_attempt, model, inputs, arguments)
+    on_own_cores = arguments.device in ("auto", "cpu") and not on_cluster(arguments)
     outcomes = []
-    for outcome in map(attempt, jobs):
-        _show(outcome, f"{outcome['input']}: ", arguments)
-        if not arguments.json:
-            outcome.pop("model", None)
-        outcomes.append(outcome)
+    # A large file keeps every core busy by itself, and several at once would fill the memory.
+    for small, group in groupby(jobs, lambda job: on_own_cores and _is_small(Path(job[0]))):
+        for outcome in (process_map if small else map)(attempt, list(group)):
+            _show(outcome, f"{outcome['input']}: ", arguments)
+            outcomes.append(outcome)
     return outcomes
+
+
+def _is_small(path: Path) -> bool:
+    with suppress(OSError):
+        return path.is_file() and path.stat().st_size <= _SMALL_FILE_BYTES
+    return False
+
+
+def _attempt(model: NamedModel | None, inputs: Inputs, arguments: Namespace, job: Job) -> Outcome:
+    try:
+        outcome = _done_earlier(*job[:2], arguments) or _run_one(*job, model, inputs, arguments)
+    except EXPECTED_ERRORS as error:
+        return {"input": job[0], "error": cause_of(error)}
+    except Exception as error:  # our fault: show it in full, but finish the other files
+        traceback.print_exc()
+        return {"input": job[0], "error": repr(error)}
+    return outcome if arguments.json else outcome | {"model": None}
 
 
 def _show(outcome: Outcome, prefix: str, arguments: Namespace) -> None:

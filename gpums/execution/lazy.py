@@ -2,7 +2,7 @@
 
 import mmap
 import uuid
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,14 +13,13 @@ from dask.core import flatten
 
 from gpums.backend.threads import as_worker
 from gpums.backend.types import Array
-from gpums.execution.schedule import active_client, cluster_threads, compute, stream
+from gpums.execution.schedule import compute, stream
 
 if TYPE_CHECKING:
     from gpums.execution.voxels import Voxels
 
 BLOCK_BYTES = 1 << 25
 _SUMMARIES_A_SUM = 16
-_SUMS_A_THREAD = 8
 
 
 class _Mapped:
@@ -133,20 +132,14 @@ def reduce_blocks(
     voxels: "Voxels", summarise_block: Callable[..., Any], add: Callable[[list[Any]], Any]
 ) -> Any:
     graph, keys = _tasks(summarise_block, *aligned(voxels))
-    if client := active_client():  # workers add most summaries, so that few reach this process
-        size = min(len(keys) // (_SUMS_A_THREAD * cluster_threads(client)), _SUMMARIES_A_SUM)
-        if size > 1:
-            name = f"gpums-sum-{uuid.uuid4().hex}"
-            sums = {(name, i): (add, keys[i : i + size]) for i in range(0, len(keys), size)}
-            graph, keys = graph | sums, list(sums)
     pending: list[Any] = []
 
-    def receive(key: Any, summary: Any) -> None:
+    def receive(_: Any, summary: Any) -> None:
         pending.append(summary)
         if len(pending) > _SUMMARIES_A_SUM:
             pending[:] = [add(pending)]
 
-    stream(graph, keys, receive)
+    stream(graph, keys, receive, add)
     return add(pending)
 
 
@@ -155,12 +148,21 @@ def each_block(
     work: Callable[[Array, tuple[int, ...]], Any],
     receive: Callable[[tuple[int, ...], Any], None],
     skip: Container[tuple[int, ...]] = (),
+    heavy: bool = True,
 ) -> None:
-    """Run `work(block, start)` on the workers, and `receive(start, outcome)` here as each ends."""
+    """Run `work(block, start)` on the workers, and `receive(start, outcome)` here as each ends.
+
+    `heavy` says that an outcome can be as large as its block.
+    """
     edges = [np.cumsum((0, *sizes)) for sizes in array.chunks]
     graph, keys = _tasks(work, array)
-    keys = [key for key in keys if _start(edges, key[1:]) not in skip]
-    stream(graph, keys, lambda key, outcome: receive(_start(edges, key[1:]), outcome))
+
+    def receive_some(some: Sequence[Any], outcomes: list[Any]) -> None:
+        for key, outcome in zip(some, outcomes, strict=True):
+            receive(_start(edges, key[1:]), outcome)
+
+    left = [key for key in keys if _start(edges, key[1:]) not in skip] if skip else keys
+    stream(graph, left, receive_some, heavy=heavy)
 
 
 def central_block(voxels: "Voxels") -> "Voxels":

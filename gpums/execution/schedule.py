@@ -1,8 +1,9 @@
 """Run a Dask graph on whichever scheduler is active, and hand over results as they come."""
 
-import itertools
 import sys
+import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import dask
@@ -14,7 +15,10 @@ from dask.threaded import get as get_on_threads
 from gpums.backend.threads import cpu_count
 from gpums.execution.progress import watcher
 
-_RESULTS_A_THREAD = 8  # in one window of work on a cluster
+Graph = dict[Any, Any]
+
+_TASKS_A_THREAD = 8  # in one window of work on a cluster
+_MAX_BUNDLE = 16
 
 
 def active_client() -> Any:
@@ -42,22 +46,34 @@ def _local_threads() -> int:
     return dask.config.get("num_workers", None) or cpu_count()
 
 
-def stream(graph: dict[Any, Any], keys: Sequence[Any], receive: Callable[[Any, Any], None]) -> None:
-    """Call `receive(key, result)` on this thread for each key, in any order. No result is kept."""
-    report, done = watcher.get(), itertools.count(1)
+def stream(
+    graph: Graph,
+    keys: Sequence[Any],
+    receive: Callable[[Sequence[Any], Any], None],
+    combine: Callable[[list[Any]], Any] = list,
+    heavy: bool = False,
+) -> None:
+    """Call `receive(some keys, combine(their results))` on this thread until all keys are done.
 
-    def deliver(key: Any, result: Any) -> None:
-        receive(key, result)
-        report(next(done), len(keys))
+    The order is free, and no result is kept. A cluster's workers combine several results before
+    they send them, unless the results are `heavy`.
+    """
+    report, done = watcher.get(), 0
+
+    def deliver(some: Sequence[Any], combined: Any) -> None:
+        nonlocal done
+        receive(some, combined)
+        done += len(some)
+        report(done, len(keys))
 
     report(0, len(keys))
     if client := active_client():
-        _stream_from_cluster(client, graph, keys, deliver)
+        _stream_from_cluster(client, graph, keys, deliver, combine, heavy)
     else:
-        _stream_locally(graph, keys, deliver)
+        _stream_locally(graph, keys, lambda key, result: deliver([key], combine([result])))
 
 
-def _stream_locally(graph: dict[Any, Any], keys: Sequence[Any], deliver: Any) -> None:
+def _stream_locally(graph: Graph, keys: Sequence[Any], deliver: Callable[..., None]) -> None:
     # Dask keeps what it is asked for to the end, so ask only for tasks that drop the results.
     drops = {("gpums-drop", number): (_drop, key) for number, key in enumerate(keys)}
     wanted = set(keys)
@@ -74,26 +90,64 @@ def _drop(result: Any) -> None:
     pass
 
 
+def bundle_size(blocks: int, threads: int) -> int:
+    """How many blocks make one task on a cluster. Each task costs the scheduler milliseconds."""
+    return min(max(blocks // (_TASKS_A_THREAD * threads), 1), _MAX_BUNDLE)
+
+
 def _stream_from_cluster(
-    client: Any, graph: dict[Any, Any], keys: Sequence[Any], deliver: Any
+    client: Any,
+    graph: Graph,
+    keys: Sequence[Any],
+    deliver: Callable[..., None],
+    combine: Callable[[list[Any]], Any],
+    heavy: bool,
 ) -> None:
     """At most two windows of work are out, so neither tasks nor results pile up on the cluster."""
     from distributed import as_completed
 
-    running, sent = as_completed(loop=client.loop), 0
-    window = _RESULTS_A_THREAD * cluster_threads(client)
+    running, bundles = as_completed(loop=client.loop), {}
+    name, sent, window = f"gpums-{uuid.uuid4().hex}", 0, 0
     try:
-        while sent < len(keys) or not running.is_empty():
-            if sent < len(keys) and running.count() <= window:
-                window = _RESULTS_A_THREAD * cluster_threads(client)  # workers come and go
-                part = list(keys[sent : sent + window])
+        while sent < len(keys) or bundles:
+            if sent < len(keys) and len(bundles) <= window:
+                threads = cluster_threads(client)  # workers come and go
+                window = _TASKS_A_THREAD * threads
+                size = 1 if heavy else bundle_size(len(keys), threads)
+                starts = range(sent, min(sent + window * size, len(keys)), size)
+                fresh = {(name, start): list(keys[start : start + size]) for start in starts}
+                tasks = _bundled(graph, fresh, combine)
                 # Earlier windows go first, or their last blocks would wait for all later ones.
-                running.update(client.get(cull(graph, part)[0], part, sync=False, priority=-sent))
-                sent += len(part)
+                running.update(client.get(tasks, list(fresh), sync=False, priority=-sent))
+                bundles |= fresh
+                sent = starts[-1] + size
                 continue
             futures = running.next_batch()
-            for future, result in zip(futures, client.gather(futures), strict=True):
-                deliver(future.key, result)
+            for future, combined in zip(futures, client.gather(futures), strict=True):
+                deliver(bundles.pop(future.key), combined)
                 future.release()
     finally:
-        client.cancel(list(running.futures))
+        for future in list(running.futures):  # after a fault
+            future.release()
+
+
+def _bundled(
+    graph: Graph, bundles: dict[Any, list[Any]], combine: Callable[[list[Any]], Any]
+) -> Graph:
+    """The graph of these bundles: a single task for each, where its blocks need no others."""
+    from distributed import futures_of
+
+    keys = [key for some in bundles.values() for key in some]
+    part, needs = cull(graph, keys)
+    shared = set(needs[keys[0]])  # as a rule, the recipe for reading the file
+    alone = len(keys) > len(bundles) and len(part) == len(keys) + len(shared)
+    if not alone or futures_of(part):
+        return part | {name: (combine, some) for name, some in bundles.items()}
+    return {
+        name: (partial(_in_turn, {key: part[key] for key in (*shared, *some)}, some, combine),)
+        for name, some in bundles.items()
+    }
+
+
+def _in_turn(graph: Graph, keys: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
+    return combine(list(dask.get(graph, keys)))

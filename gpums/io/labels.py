@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -70,7 +70,7 @@ class Labels:
         self,
         shape: tuple[int, ...],
         work: Work,
-        receive: Callable[[Start, Any], None],
+        receive: Callable[[Start, Any], None] | None,
         done: Mapping[Start, Any] | None = None,
         record: Callable[[Start, Any], None] = lambda start, counts: None,
     ) -> None:
@@ -84,13 +84,14 @@ class Labels:
 
         def finish(start: Start, found: tuple[Any, Any]) -> None:
             outcome, counts = found
-            receive(start, outcome)
+            if receive:
+                receive(start, outcome)
             self._add(counts)
             record(start, counts)
 
         counted = None if self.counts is None else self.count_axes
         recipe = _Recipe(self.axes, self.n_classes, self.values, self.value_axes, counted)
-        for_each_block(self.data, shape, partial(recipe.run, work), finish, done)
+        for_each_block(self.data, shape, partial(recipe.run, work), finish, done, bool(receive))
 
     def _add(self, counts: list[tuple[list[int], list[int]]]) -> None:
         for index, row in counts:
@@ -101,13 +102,15 @@ def for_each_block(
     array: Any,
     shape: tuple[int, ...],
     work: Work,
-    receive: Callable[[Start, Any], None],
-    skip: Mapping[Start, Any],
+    receive: Callable[[Start, Any], None] = lambda start, outcome: None,
+    skip: Container[Start] = (),
+    heavy: bool = False,
 ) -> None:
+    """`gpums.execution.lazy.each_block` in blocks of `shape`, with no Dask for a NumPy array."""
     if not isinstance(array, np.ndarray):
         from gpums.execution.lazy import each_block
 
-        return each_block(array.rechunk(shape), work, receive, skip)
+        return each_block(array.rechunk(shape), work, receive, skip, heavy)
     steps = (range(0, length, step) for length, step in zip(array.shape, shape, strict=True))
     starts = [start for start in itertools.product(*steps) if start not in skip]
     outcomes = thread_map(lambda start: work(array[box_at(start, shape)], start), starts)

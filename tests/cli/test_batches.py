@@ -2,6 +2,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
@@ -70,13 +71,22 @@ def test_one_model_for_all(gpums):
     assert sorted(p.name for p in Path("out").glob("*.html")) == ["report-a.html", "report-b.html"]
 
 
-def test_each_warning_names_its_own_file(gpums):
-    for number in range(12):
-        np.save(f"{number}.npy", np.ones((9, 9)) if number % 3 == 0 else phantom((30, 30))[0])
-    gpums(f"segment {' '.join(f'{number}.npy' for number in range(12))} out")
-    assert [line.split(": ")[1] for line in gpums.err.splitlines()] == [
-        f"{number}.npy" for number in (0, 3, 6, 9)
-    ]
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_many_small_files_keep_their_order_warnings_and_errors(gpums, monkeypatch):
+    monkeypatch.setattr("gpums.cli.processes.cpu_count", lambda: 2)
+    cases = [phantom((30, 30), seed=seed) for seed in range(40)]
+    cases[3] = cases[30] = np.ones((9, 9)), np.ones((9, 9))
+    names = [f"{number}.npy" for number in range(41)]
+    for name, (image, _) in zip(names, cases, strict=False):
+        np.save(name, image)
+    Path(names[-1]).touch()
+    outcomes = gpums.json(f"segment {' '.join(names)} out", code=1)
+    assert [outcome["input"] for outcome in outcomes] == names
+    for outcome, (_, truth) in zip(outcomes, cases, strict=False):
+        assert_array_equal(np.load(outcome["output"]), truth)
+    first, second, third, _ = gpums.err.splitlines()
+    assert (first[:16], second[:17]) == ("warning: 3.npy: ", "warning: 30.npy: ")
+    assert "40.npy" in third
 
 
 def test_folders_of_slices_are_stacks(gpums):

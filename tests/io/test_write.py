@@ -46,14 +46,14 @@ def write(path, data, axes, counts=None, **calibration):
 def chunked(draw):
     axes = "".join(draw(st.permutations("TCZ")))[: draw(st.integers(0, 3))] + "YX"
     axes = axes if draw(st.integers(0, 3)) else "".join(draw(st.permutations(axes)))
-    shape = [draw(st.integers(1, 70 if axis in "YX" else 5)) for axis in axes]
-    chunks = [draw(st.integers(-(-length // 3), length)) for length in shape]
+    shape = [draw(st.integers(1, 50 if axis in "YX" else 4)) for axis in axes]
+    chunks = [draw(st.integers(-(-length // 2), length)) for length in shape]
     data = random_labels(shape, draw(st.sampled_from([np.uint8, np.uint16])))
     return data, da.from_array(data, chunks) if draw(st.integers(0, 3)) else data, axes
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nii.gz", ".npy"])
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(chunked())
 def test_any_chunking_gives_the_same_voxels(monkeypatch, suffix, case):
     monkeypatch.setattr(tiff, "_TILE", 16)

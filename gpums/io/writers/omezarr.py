@@ -53,16 +53,14 @@ def write(draft: StoreDraft, labels: Labels, describe: Describe) -> None:
         return levels
 
     levels = levels_from(0, steps[0], block)
-    labels.each_block(
-        block, partial(_store, levels), _ignore, draft.finished_blocks(), draft.record
-    )
+    labels.each_block(block, partial(_store, levels), None, draft.finished_blocks(), draft.record)
     written = len(levels)
     while written < len(steps):
         below = levels[-1][0]
         block = _upper_block(axes, below.shape)
         levels = levels_from(written, steps[written - 1], block)
         source = _read_back(below, block, isinstance(labels.data, np.ndarray))
-        for_each_block(source, block, partial(_store, levels), _ignore, {})
+        for_each_block(source, block, partial(_store, levels))
         written += len(levels)
     attributes = {"ome": _ome_metadata(labels, steps), "gpums": describe()}
     draft.finish({"zarr_format": 3, "node_type": "group", "attributes": attributes})
@@ -130,10 +128,6 @@ def _read_back(level: ShardedArray, block: Shape, whole: bool) -> Any:
 def _store(levels: list[tuple[ShardedArray, Shape]], block: np.ndarray, start: Start) -> None:
     for array, step in levels:
         array.write(block[tuple(slice(None, None, by) for by in step)], _divided(start, step))
-
-
-def _ignore(start: Start, outcome: None) -> None:
-    pass
 
 
 def _ome_metadata(labels: Labels, steps: list[Shape]) -> dict[str, Any]:
