@@ -254,6 +254,7 @@ def test_launch_limits(cupy, emulator):
         "cupy.add(x, x, where=x > 0)",
         "cupy.take(x, x, mode='clip')",
         "x.argsort(kind='heapsort')",
+        "np.empty_like(x, subok=False)",
         "cupy.insert",
         "range(x[1])",
         "x.set(host.astype('f4'))",

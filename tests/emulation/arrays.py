@@ -17,6 +17,7 @@ KEEP_ORDER = {*UPLOADS, "astype", "copy", "asfortranarray", "zeros", "ones", "fu
 HOST_RESULTS = {"item", "tolist", "tobytes"}
 # Parameters that take data, where CuPy accepts no list of numbers.
 OPERANDS = {"a", "x", "y", "v", "ar", "array", "self", "input", "condition", "weights"}
+STUBS = {"subok": (), "kind": ("stable",)}  # parameters that take only these values, or None
 UFUNC_KEYWORDS = {"out", "dtype", "casting"}
 UFUNC_METHODS = {
     "at": {"add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"},
@@ -86,9 +87,9 @@ def _check_call(qualified_name, args, keywords):
         raise TypeError(f"{qualified_name}() got an unexpected keyword argument {unknown.pop()!r}")
     if len(args) > len(parameters) and not any(p.startswith("*") for p in parameters):
         raise TypeError(f"{qualified_name}() takes at most {len(parameters)} arguments")
-    if keywords.get("kind") not in (None, "stable") or (name == "astype" and "casting" in keywords):
-        raise ValueError(f"{qualified_name}() names that keyword, but does not support it")
     for parameter, value in [*zip(parameters, args, strict=False), *keywords.items()]:
+        if parameter in STUBS and value not in (None, *STUBS[parameter]):
+            raise TypeError(f"{qualified_name}(): {parameter}={value!r} is not supported yet")
         if parameter in OPERANDS and isinstance(value, list | tuple) and name not in UPLOADS:
             raise TypeError(f"{qualified_name}(): {parameter} must be a device array")
         if parameter in ("shape", "*shape", "minlength"):
