@@ -1,0 +1,183 @@
+"""Tell groups of points apart by the valley between them along one direction.
+
+A density in many dimensions is too sparsely sampled to judge a valley in; a projection is not.
+Points are (n, dimensions). `grain` is (dimensions, dimensions): the data's rounding step along a
+direction u is √(u·grain·u).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_BINS = 192
+_WIDTHS = (3.0, 6.0, 12.0)  # of the smoothing, in bins; less would make clipping look like a class
+_STEPS_A_WIDTH = 1.5  # at least: hides the comb that rounding, or JPEG's colour transform, leaves
+_SURE = 4.0  # standard errors by which a valley must lie below both peaks
+_NEIGHBOURS = 4
+_DEEP = 0.3  # of the lower peak: such a valley parts two phases, whatever the bandwidth says
+_SHALLOW = 0.9  # a dip to this is enough where mean shift has found two modes
+
+
+class Valley(NamedTuple):
+    depth: float  # its density, as a share of the lower peak beside it
+    direction: np.ndarray
+    cut: float
+
+
+def covariance(points: np.ndarray) -> np.ndarray:
+    offsets = points - mean(points)
+    return offsets.T @ offsets / len(points)
+
+
+def mean(points: np.ndarray) -> np.ndarray:
+    return np.ones(len(points)) @ points / len(points)  # far quicker than along a short axis
+
+
+def whitening(scatter: np.ndarray, grain: np.ndarray) -> np.ndarray:
+    """Columns along which `scatter` is 1, the widest first, but never finer than the grain."""
+    scatter = scatter + grain / 12
+    variances, axes = np.linalg.eigh(scatter)
+    return (axes / np.sqrt(variances.clip(min=1e-12 * variances[-1] or 1)))[:, ::-1]
+
+
+def members(classes: np.ndarray) -> list[np.ndarray]:
+    order = classes.astype(np.min_scalar_type(classes.max())).argsort(kind="stable")
+    return np.split(order, np.bincount(classes).cumsum()[:-1])
+
+
+def separated(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
+    """`classes`, each cut again and again at the deep valleys that it hides."""
+    pending, classes, count = members(classes), classes.copy(), 0
+    while pending:
+        own = pending.pop()
+        group = points.take(own, 0)
+        valley = None
+        if len(own) >= 2 * least:
+            valley = _deepest(group, _telling_directions(group, grain), grain, least)
+        if valley is None or valley.depth > _DEEP:
+            classes[own], count = count, count + 1
+        else:
+            above = group @ valley.direction > valley.cut
+            pending += [own[above], own[~above]]
+    return classes
+
+
+def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
+    """`classes`, with neighbours joined where no valley lies between them.
+
+    Across a deep valley, the boundary moves to the valley.
+    """
+    groups = dict(enumerate(members(classes)))
+    centres = {key: mean(points.take(own, 0)) for key, own in groups.items()}
+    valleys: dict[tuple[int, int], Valley] = {}
+    fresh = len(groups)
+    while pair := next((p for p in _neighbours(centres) if p not in valleys), None):
+        first, second = (points.take(groups[key], 0) for key in pair)
+        valley = _between(first, second, grain, least)
+        if valley is not None and valley.depth <= _SHALLOW:
+            valleys[pair] = valley
+            continue
+        groups[fresh] = np.concatenate([groups.pop(key) for key in pair])
+        del centres[pair[0]], centres[pair[1]]
+        centres[fresh], fresh = mean(points.take(groups[fresh], 0)), fresh + 1
+    for (a, b), valley in reversed(valleys.items()):
+        if a in groups and b in groups and valley.depth <= _DEEP:
+            both = np.concatenate([groups[a], groups[b]])
+            above = points.take(both, 0) @ valley.direction > valley.cut
+            if above.any() and not above.all():
+                groups[a], groups[b] = both[~above], both[above]
+    classes = np.empty_like(classes)
+    for number, own in enumerate(groups.values()):
+        classes[own] = number
+    return classes
+
+
+def _neighbours(centres: dict[int, np.ndarray]) -> list[tuple[int, int]]:
+    """Each centre with its nearest few, the closest pairs first."""
+    keys, places = np.array(list(centres)), np.array(list(centres.values()))
+    squares = ((places[:, None] - places) ** 2).sum(2)
+    np.fill_diagonal(squares, -1)
+    others = squares.argsort(1)[:, 1 : 1 + _NEIGHBOURS]
+    pairs = np.column_stack([np.repeat(np.arange(len(keys)), others.shape[1]), others.ravel()])
+    pairs = np.sort(keys[pairs[squares[tuple(pairs.T)].argsort(kind="stable")]], axis=1)
+    return [(a, b) for a, b in pairs.tolist()]
+
+
+def _telling_directions(points: np.ndarray, grain: np.ndarray) -> np.ndarray:
+    """Columns along which a mixture tends to show: its extremes of variance and of kurtosis.
+
+    Skew points at a small phase beside a large one.
+    """
+    offsets = points - mean(points)
+    white = whitening(offsets.T @ offsets / len(points), grain)
+    z = white.T @ offsets.T
+    weighted = z * (z**2).sum(0)
+    kurtosis_axes = np.linalg.eigh(weighted @ z.T)[1]
+    return np.column_stack([white, white @ kurtosis_axes, white @ weighted.mean(1)])
+
+
+def _between(first: np.ndarray, second: np.ndarray, grain: np.ndarray, least: int) -> Valley | None:
+    """The valley along Fisher's direction, which leads from `first` to `second`."""
+    ends = np.array([mean(first), mean(second)])
+    white = whitening(covariance(first) + covariance(second), grain)
+    direction = white @ ((ends[1] - ends[0]) @ white)
+    low, high = ends @ direction
+    if not high > low:
+        return None
+    span = np.array([[low - (high - low) / 2], [high + (high - low) / 2]])
+    return _deepest(np.vstack([first, second]), direction[:, None], grain, least, span)
+
+
+def _deepest(
+    points: np.ndarray,
+    directions: np.ndarray,
+    grain: np.ndarray,
+    least: int,
+    span: np.ndarray | None = None,
+) -> Valley | None:
+    """The deepest valley that chance does not explain, with `least` points on each side.
+
+    With a `span`, only its middle half is searched.
+    """
+    along = directions.T @ points.T
+    low, high = _ranges(along, least) if span is None else span
+    widths = np.where(high > low, high - low, 1) / (_BINS - 2)
+    bins = ((along - low[:, None]) / widths[:, None] + 1).clip(0, _BINS - 1).astype(np.intp)
+    counts = np.array([np.bincount(row, minlength=_BINS) for row in bins])
+    below = counts.cumsum(1)
+    allowed = (below >= least) & (len(points) - below >= least)
+    if span is not None:
+        allowed[:, : _BINS // 4] = allowed[:, -_BINS // 4 :] = False
+        counts[:, [0, -1]] = 0
+    steps = np.sqrt(((grain @ directions) * directions).sum(0).clip(min=0)) / widths
+    sigmas = np.maximum(_WIDTHS, _STEPS_A_WIDTH * steps[:, None])
+    kernels = np.exp(-0.5 * (np.arange(1 - _BINS, _BINS) / sigmas[..., None]).clip(-30, 30) ** 2)
+    density = np.array(
+        [
+            [np.convolve(k, row, "valid") for k in own]
+            for own, row in zip(kernels, counts, strict=True)
+        ]
+    )
+    peaks = np.minimum(
+        np.maximum.accumulate(density, 2), np.maximum.accumulate(density[..., ::-1], 2)[..., ::-1]
+    )
+    # Such a sum of Gaussians over random points has a variance of its mean over √2.
+    errors = (peaks - density) / np.sqrt((peaks + density) / 2**0.5 + 1e-9)
+    depths = np.where(allowed[:, None] & (errors >= _SURE), (density + 1) / (peaks + 1), np.inf)
+    row, scale, place = np.unravel_index(depths.argmin(), depths.shape)
+    if (depth := depths[row, scale, place]) == np.inf:
+        return None
+    # Blur fills a valley evenly, and then its middle is the fair boundary, not its lowest point.
+    floor = density[row, scale, place]
+    level = density[row, scale] <= min(2 * floor + 2, (floor + peaks[row, scale, place]) / 2)
+    walls = np.flatnonzero(~np.r_[False, level & allowed[row], False]) - 1
+    start, stop = walls[walls < place][-1] + 1, walls[walls > place][0] - 1
+    middle = (start + stop) // 2 if span is None else np.clip(_BINS // 2 - 1, start, stop)
+    return Valley(float(depth), directions[:, row], float(low[row] + middle * widths[row]))
+
+
+def _ranges(along: np.ndarray, least: int) -> np.ndarray:
+    """Each row's lowest and highest value, but for strays that are too few to be a class."""
+    strays = least // 2
+    ordered = np.sort(along, axis=1)
+    return ordered[:, [strays, -1 - strays]].T

@@ -1,0 +1,83 @@
+"""The coordinates in which colours are compared."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpums.backend.palettes import MAX_AXES
+from gpums.method.cells import distinct
+from gpums.method.separation import covariance
+
+_REACH = 1e4  # quartile ranges of a channel's distinct values; what lies beyond is clipped to it
+_LARGEST = np.finfo(float).max / 4
+_DOMINANCE = 2  # a channel may spread this many times more than another before it is tamed
+_FEW_COLOURS = 16  # so few are a palette, and their spacing is not a rounding step
+_MIN_STEPS = 3  # no channel is stretched as if it spread less than this many rounding steps
+
+
+class Space(NamedTuple):
+    """A colour x lies at (clip(x, low, high) - origin) @ basis."""
+
+    low: np.ndarray
+    high: np.ndarray
+    origin: np.ndarray
+    basis: np.ndarray
+    unit: float  # in the values of the widest channel
+    step: float  # to which the values are rounded, or 0
+    fence: np.ndarray  # (2, channels): the few colours beyond it are outliers
+
+    @classmethod
+    def of(cls, colours: np.ndarray, least: int, *, balanced: bool) -> "Space":
+        """If `balanced`, narrow channels are stretched so that a wide one does not drown them."""
+        ordered = np.sort(colours.T.astype(np.result_type(colours, "f4"), order="C"), axis=1)
+        ordered = ordered.astype(float).clip(-_LARGEST, _LARGEST)
+        levels = [row[np.r_[True, row[1:] != row[:-1]]] for row in ordered]
+        lower, origin, upper = np.array(
+            [row[[len(row) // 4, len(row) // 2, 3 * len(row) // 4]] for row in levels]
+        ).T
+        widths = np.where(upper > lower, upper - lower, (upper - lower).max() or 1)
+        reach = _REACH * np.minimum(widths, _LARGEST / _REACH)
+        low, high = origin - reach, origin + reach
+        bottom, top = ordered[:, [least // 2, -1 - least // 2]].T.clip(low, high)
+        fence = np.array([bottom - (top - bottom) / 4, top + (top - bottom) / 4])
+        inside = ordered.clip(bottom[:, None], top[:, None]) - origin[:, None]
+        spreads = (inside / widths[:, None]).std(1) * widths
+        step = _step(colours, levels, (top - bottom).max())
+        unit = float(spreads.max() or 1)
+        scales = np.full(len(levels), unit)
+        if balanced:
+            floored = np.where(top > bottom, np.maximum(spreads, _MIN_STEPS * step), unit)
+            scales = np.minimum(floored, unit / _DOMINANCE) * _DOMINANCE
+        space = cls(low, high, origin, np.diag(1 / scales), unit, step, fence)
+        if len(levels) <= MAX_AXES:
+            return space
+        axes = np.linalg.eigh(covariance(space.place(space.inliers(colours))))[1]
+        return space._replace(basis=space.basis @ axes[:, -MAX_AXES:])
+
+    @property
+    def grain(self) -> np.ndarray:
+        steps = self.basis * self.step
+        return steps.T @ steps
+
+    def place(self, colours: np.ndarray) -> np.ndarray:
+        return (self._columns(colours) - self.origin[:, None]).T @ self.basis
+
+    def inliers(self, colours: np.ndarray) -> np.ndarray:
+        columns = self._columns(colours)
+        inside = ((columns >= self.fence[0, :, None]) & (columns <= self.fence[1, :, None])).all(0)
+        return colours.compress(inside, 0) if inside.any() else colours
+
+    def frame(self, metric: np.ndarray) -> np.ndarray:
+        """As a fit keeps it, for prototypes at ``place(x) @ metric``."""
+        return np.column_stack([self.low, self.high, self.origin, self.basis @ metric])
+
+    def _columns(self, colours: np.ndarray) -> np.ndarray:
+        return colours.T.astype(float, order="C").clip(self.low[:, None], self.high[:, None])
+
+
+def _step(colours: np.ndarray, levels: list[np.ndarray], span: float) -> float:
+    if max(map(len, levels)) <= _FEW_COLOURS:
+        if len(distinct(colours, np.ones(len(colours))).points) <= _FEW_COLOURS:
+            return 0.0
+    gap = min(np.diff(row).min() for row in levels if len(row) > 1)
+    return float(min(gap, max(span / _FEW_COLOURS, colours.dtype.kind != "f")))
