@@ -14,7 +14,8 @@ from gpums.method.auto import find_classes, in_units, safe_unit
 from gpums.method.bandwidth import CCA
 from gpums.method.body import SMALLEST_SHARE, find_body
 from gpums.method.classes import Classes
-from gpums.method.drift import Slice, Tracks, carry, follow_phases
+from gpums.method.drift import Tracks, follow_drift
+from gpums.method.gain import Slice, carry
 
 Histogram = tuple[np.ndarray, np.ndarray]  # levels and counts
 
@@ -43,7 +44,7 @@ def _track(
     used = [index for index, (levels, _) in enumerate(histograms) if len(levels)]
     filled = [histograms[index] for index in used]
     slices = [Slice(*histogram) for histogram in filled]
-    tracks = follow_phases(
+    tracks = follow_drift(
         slices, lambda index: find_classes(backend, *filled[index], bandwidth, None).thresholds
     )
     marks = tracks.values[tracks.reference]
@@ -83,23 +84,27 @@ def _pooled(histograms: list[Histogram], tracks: Tracks) -> Histogram:
     even = range(0, len(histograms), math.ceil(sizes.sum() / _POOLED_LEVELS))
     chosen = sorted({tracks.reference, *anchors, *even})
     marks = tracks.values[tracks.reference]
+    levels, counts = (
+        np.concatenate(each) for each in zip(*[histograms[i] for i in chosen], strict=True)
+    )
+    plain = _added(levels, counts, levels)
+    if (tracks.values == marks).all():
+        return plain
+    # Alignment would scatter the pile at a clipped end into peaks.
+    body = find_body(*plain, SMALLEST_SHARE)
+    for end in (0, -1):
+        if body.clipped[end]:
+            kept = body.counts[end] / (body.counts[end] + body.clipped[end])
+            pile = levels == body.levels[end]
+            counts[pile] = np.ceil(counts[pile] * kept)
     aligned = [_aligned(histograms[index][0], tracks.values[index], marks) for index in chosen]
     levels = np.concatenate(aligned)
-    counts = np.concatenate([_unclipped(*histograms[index]) for index in chosen])
     # Bins as wide as the usual step between levels, or each slice's comb would show.
     steps = [np.diff(each).min() for each in aligned if len(each) > 1]
     step = sorted(steps)[len(steps) // 2] if steps else 0
     with np.errstate(over="ignore"):
         keys = np.rint((levels - marks[0]) / step) if step > 0 else levels
     return _added(levels, counts, keys)
-
-
-def _unclipped(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Counts without the piles at clipped ends, which alignment would scatter into peaks."""
-    body = find_body(levels, counts, SMALLEST_SHARE)
-    counts = counts.copy()
-    counts[levels.searchsorted(body.levels[[0, -1]])] -= body.clipped
-    return counts
 
 
 def _aligned(levels: np.ndarray, own: np.ndarray, marks: np.ndarray) -> np.ndarray:

@@ -98,6 +98,17 @@ def test_saturation_does_not_scatter_into_classes():
     assert_tracks(image.clip(max=245), truth)
 
 
+def test_flicker_of_overlapping_phases_in_a_long_stack():
+    gains = np.random.default_rng(0).uniform(0.85, 1.1, 300)
+    image, truth = stack(THREE, [0.6, 0.3, 0.1], gains, noise=150)
+    assert (gpums.segment(image, per_axis=0).labels == truth).mean(1).min() > 0.98
+
+
+def test_a_change_of_content_is_not_drift():
+    image = np.stack([data.camera()] * 8)
+    assert (gpums.segment(image, per_axis=-1).labels == gpums.segment(image).labels).mean() > 0.95
+
+
 def test_masked_slices_are_passed_over():
     image, truth = stack(TWO, [0.7, 0.3], np.geomspace(1, 0.4, 6))
     mask = np.array([0, 1, 1, 0, 1, 0], bool)[:, None]
