@@ -72,7 +72,7 @@ def mean_shift_filter(
     else:
         widths = _for_each_channel(bandwidth, voxels.channels or 1)
         step = Denoise(float(spatial_radius), sizes, widths, origin=origin_of(voxels))
-    return replace(step, max_iter=max_iter, keep_dtype=True).apply(voxels).image
+    return replace(step, max_iter=max_iter, keep_dtype=True, lattice=None).apply(voxels).image
 
 
 def _for_each_channel(bandwidth: float | Sequence[float], channels: int) -> tuple[float, ...]:

@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
+from gpums.backend.cuda.device import array_module
 from gpums.backend.threads import as_worker
 from gpums.backend.types import Array
 from gpums.execution.block import Box
@@ -50,7 +51,7 @@ def run_lazily(tiling: Tiling, inputs: Sequence[Input]) -> da.Array:
         graph[(name, *block)] = (partial(_fill, tiling, region, reaches, layouts), keys)
     layers = HighLevelGraph.from_collections(name, graph, [source.array for source in inputs])
     chunks = [tuple(run.stop - run.start for run in along) for along in runs]
-    meta = np.empty_like(inputs[0].array._meta, tiling.dtype, subok=False)
+    meta = array_module(inputs[0].array._meta).empty((0,) * len(runs), tiling.dtype)
     return da.Array(layers, name, chunks, meta=meta)
 
 

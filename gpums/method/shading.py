@@ -24,16 +24,20 @@ def cell_levels(xp: Any, cells: Array) -> Array:
 
 def envelope_halo(reach: int) -> int:
     """How many cells away `envelope` looks."""
-    return reach and 2 * reach + 1 + _SMOOTHINGS + _FILLED_CELLS
+    return reach and 2 * (reach + 1) + _SMOOTHINGS + _FILLED_CELLS
 
 
-def envelope(xp: Any, levels: Array, reaches: Sequence[int], ceiling: float, rough: Array) -> Array:
+def envelope(
+    xp: Any, levels: Array, reaches: Sequence[int], bounds: tuple[float, float], rough: Array
+) -> Array:
     """The smooth surface under `levels`, without what is narrower than 2 × reach + 1 cells.
 
-    A morphological opening. Where that passes `ceiling` it has climbed into a large object, and
-    takes its neighbours' level, or else the `rough` one.
+    A morphological opening. Below `bounds` lies the sample's surround, and above them it has
+    climbed into a large object. There it takes its neighbours' level, or else the `rough` one.
     """
     axes = [axis for axis, reach in enumerate(reaches) if reach]
+    if bounds[0] > -np.inf:
+        levels = _without(xp, levels, levels < bounds[0], axes)
     missing, surface = xp.isnan(levels), levels
     for axis in axes:
         for before, after in _neighbours(xp, surface, axis, reaches[axis]):
@@ -48,12 +52,8 @@ def envelope(xp: Any, levels: Array, reaches: Sequence[int], ceiling: float, rou
             )
             surface = xp.fmax(xp.fmax(surface, mirrored), xp.fmax(before, after))
     surface = xp.minimum(surface, levels)
-    if ceiling < np.inf:
-        in_object = surface > ceiling
-        for axis in axes:  # the next cells hold its blurred edge
-            ((before, after),) = _neighbours(xp, in_object.astype(surface.dtype), axis, 1)
-            in_object = in_object | (xp.fmax(before, after) > 0)
-        surface = xp.where(in_object, np.nan, surface)
+    if bounds[1] < np.inf:
+        surface = _without(xp, surface, surface > bounds[1], axes)
     for axis in axes * _SMOOTHINGS:
         ((before, after),) = _neighbours(xp, surface, axis, 1)
         mean = before / 4 + after / 4 + surface / 2
@@ -63,6 +63,14 @@ def envelope(xp: Any, levels: Array, reaches: Sequence[int], ceiling: float, rou
         mean = xp.fmin(before, after) / 2 + xp.fmax(before, after) / 2
         surface = xp.where(xp.isnan(surface), mean, surface)
     return xp.where(xp.isnan(surface), rough, surface)
+
+
+def _without(xp: Any, levels: Array, cells: Array, axes: Sequence[int]) -> Array:
+    """With NaN at `cells` and next to them, where their blurred edge lies."""
+    for axis in axes:
+        ((before, after),) = _neighbours(xp, cells.astype(levels.dtype), axis, 1)
+        cells = cells | (xp.fmax(before, after) > 0)
+    return xp.where(cells, np.nan, levels)
 
 
 def _neighbours(xp: Any, values: Array, axis: int, reach: int) -> Iterator[tuple[Array, Array]]:

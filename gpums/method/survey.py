@@ -45,7 +45,8 @@ class Survey(NamedTuple):
     contrasts: np.ndarray
     places: np.ndarray
     rough: Trend  # the background's course
-    ceiling: float  # anything flat above this is a large object
+    bounds: tuple[float, float]  # below lies the sample's surround, above a large object
+    padding: float | None  # the one value of such an object, if it has no noise
 
 
 def skew(patches: np.ndarray) -> float:
@@ -58,26 +59,67 @@ def skew(patches: np.ndarray) -> float:
 
 
 def survey(patches: np.ndarray, corners: np.ndarray, offsets: np.ndarray) -> Survey:
-    every_floor, lowest = _quantile(patches, _FLOOR)
-    spans = _quantile(patches, _TOP)[0] - every_floor
-    telling = spans >= np.quantile(spans, 0.95) / MAX_GAIN
-    patches, corners, floors = patches[telling], corners[telling], every_floor[telling]
-    parabolas, _ = _parabolas(corners + offsets[lowest[telling]], floors)
+    bottom = _surround(patches)
+    floors, lowest = _quantile(patches, _FLOOR)
+    spans = _quantile(patches, _TOP)[0] - floors
+    inside = np.flatnonzero(floors > bottom)
+    telling = inside[_telling(spans[inside])]
+    corners = corners[telling]
+    parabolas, _ = _parabolas(corners + offsets[lowest[telling]], floors[telling])
+    rough = Trend(parabolas, float(floors[telling].min()), float(floors[telling].max()))
     # The slope across a patch must not count as contrast.
     squares, lines, _ = parabolas.T
     slope = (2 * squares * corners + lines) @ offsets.T + offsets**2 @ squares
-    flat = patches - slope
+    flat = patches[telling] - slope
     (floor, _), (top, highest) = _quantile(flat, _FLOOR), _quantile(flat, _TOP)
     levels, contrasts = floor + slope[np.arange(len(slope)), highest], top - floor
 
-    # Shading passes through every level on its way, but a large object leaves a gap.
-    high = float(np.quantile(floors, 0.9))
-    step = float(np.quantile(contrasts[floors >= np.quantile(floors, 0.8)], 0.75))
-    beyond = np.count_nonzero(every_floor > high + 0.6 * step)
-    between = np.count_nonzero(every_floor > high + 0.25 * step) - beyond
-    ceiling = high + 0.4 * step if step and 4 * between < beyond else math.inf
-    rough = Trend(parabolas, float(floors.min()), float(floors.max()))
-    return Survey(levels, contrasts, corners + offsets[highest], rough, ceiling)
+    ceiling = _ceiling(floors, spans, floors[telling], contrasts)
+    padding = floors[(spans == 0) & (floors > ceiling)]
+    places, bounds = corners + offsets[highest], (bottom, ceiling)
+    return Survey(levels, contrasts, places, rough, bounds, max(padding.tolist(), default=None))
+
+
+def _ceiling(
+    floors: np.ndarray, spans: np.ndarray, backgrounds: np.ndarray, contrasts: np.ndarray
+) -> float:
+    """The level above which flat patches lie inside a large object.
+
+    Shading passes through every level on its way up, but such an object leaves a gap.
+    """
+    high = float(np.quantile(backgrounds, 0.9))
+    step = float(np.quantile(contrasts[backgrounds >= np.quantile(backgrounds, 0.8)], 0.75))
+    if not step > 0:
+        return math.inf
+    heights = (floors - high) / step
+    in_gap, past_it = np.histogram(heights, [0.25, 0.6, 1.6])[0]
+    flat = spans[heights > 0.6] < step / 2
+    is_object = 4 * in_gap <= past_it and 2 * flat.sum() > len(flat)
+    return high + 0.4 * step if is_object else math.inf
+
+
+def _telling(spans: np.ndarray) -> np.ndarray:
+    return spans >= np.quantile(spans, 0.95) / MAX_GAIN
+
+
+def _surround(patches: np.ndarray) -> float:
+    """The level below which lies air or padding, if the objects sit in a sample within it."""
+    floors, middles, tops = (_quantile(patches, share)[0] for share in (_FLOOR, 0.5, _TOP))
+    telling = _telling(tops - floors)
+    floors, middles, spans = floors[telling], middles[telling], (tops - floors)[telling]
+    if len(floors) < 2 * _GROUPS:
+        return -math.inf
+    ordered, strays = np.sort(floors)[: 2 * len(floors) // 3], len(floors) // 30 + 1
+    gaps = ordered[strays:] - ordered[:-strays]
+    bottom = float(ordered[gaps.argmax()] + gaps.max() / 2)
+    outer = floors <= bottom
+    if outer.all() or gaps.max() <= 0.4 * np.quantile(spans[~outer], 0.5):
+        return -math.inf
+    # A rim is a step, with few values on the way; and its patches are often mostly sample,
+    # unlike those of a dimmer frame.
+    away = (patches[telling][outer] - bottom) / gaps.max()
+    is_step = 4 * np.count_nonzero(np.abs(away) <= 0.25) < np.count_nonzero(away < -0.25)
+    return bottom if is_step and np.mean(middles[outer] > bottom) > 0.25 else -math.inf
 
 
 def level_and_gain(surveys: Sequence[Survey]) -> tuple[float, float]:

@@ -19,6 +19,7 @@ from gpums.method.bandwidth import is_positive
 from gpums.method.survey import MAX_GAIN, Survey, Trend, fading, level_and_gain, skew, survey
 from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
 from gpums.prepare.grid import background_grid, interpolated, places
+from gpums.prepare.lattice import Lattice
 from gpums.prepare.patches import Patches, each_axis, patches_of
 from gpums.prepare.values import as_floats, float_dtype, origin_of
 
@@ -42,6 +43,7 @@ class Background:
     level: float
     gain: float
     origin: int = 0  # taken off every value first
+    lattice: Lattice | None = None
 
     @classmethod
     def plan(
@@ -56,7 +58,8 @@ class Background:
         surveys = [survey(sign * p.values, p.corners, p.offsets) for p in samples]
         level, gain = level_and_gain(surveys)
         gain = max(0.0, sign * gain)  # more light never lowers the contrast
-        step = cls(float(radius), spacing, objects, sign * level, gain, origin)
+        lattice = Lattice.of(np.concatenate([p.values for p in samples], None), sources[0].dtype)
+        step = cls(float(radius), spacing, objects, sign * level, gain, origin, lattice)
         return step, list(map(step._corrected, sources, surveys))
 
     def apply(self, voxels: Voxels) -> Voxels:
@@ -71,12 +74,12 @@ class Background:
                 f"background_radius is {self.radius:g}, which reaches no neighbour in an image "
                 f"of shape {shape} and spacing {self.spacing}"
             )
-        grid = background_grid(voxels, radii, sign, self.origin, found.ceiling, found.rough)
+        grid = background_grid(voxels, radii, sign, self.origin, found)
         fade = None if self.gain else fading(found)
         # Wider integers have room for the result, and are counted in one pass; floats need two.
         narrow = voxels.dtype.kind != "f" and voxels.dtype.itemsize <= 2
         dtype = np.dtype(f"i{2 * voxels.dtype.itemsize}") if narrow else float_dtype(voxels.dtype)
-        function = partial(self._correct_tile, shape, grid.shape, fade, dtype)
+        function = partial(self._correct_tile, shape, grid.shape, fade, found, dtype)
         halo = tuple(int(cells < length) for cells, length in zip(grid.shape, shape, strict=True))
         tiling = Tiling(function, shape, dtype, voxels.device)
         image = tiling.run(Input(voxels.image), Input(grid, halo), lazy=voxels.is_lazy)
@@ -88,6 +91,7 @@ class Background:
         shape: tuple[int, ...],
         cells: tuple[int, ...],
         fade: Trend | None,
+        found: Survey,
         dtype: np.dtype,
         backend: Backend,
         box: Box,
@@ -95,14 +99,21 @@ class Background:
         grid: Part,
     ) -> Array:
         xp = backend.xp
-        values = as_floats(xp, image, None, self.origin)
+        raw = as_floats(xp, image, None, self.origin)
         background = interpolated(xp, grid, cells, box, shape)
-        values -= background
+        values = raw - background
         if self.gain:
             values /= xp.clip((background - self.level) * self.gain + 1, 1 / MAX_GAIN, MAX_GAIN)
         elif fade is not None:
             values /= fade.exp_at(xp, places(box, shape), values.dtype)
         values += self.level
+        # Air and padding have no shading to remove.
+        if found.bounds[0] > -math.inf:
+            values = xp.where(raw * _SIGNS[self.objects] < found.bounds[0], raw, values)
+        if found.padding is not None:
+            values = xp.where(raw * _SIGNS[self.objects] == found.padding, raw, values)
+        if self.lattice:
+            values = self.lattice.nearest(xp, values)
         if dtype.kind == "f":
             return values
         limit = np.iinfo(dtype).max * 0.999  # only a level fitted on another dtype comes near it
@@ -112,7 +123,8 @@ class Background:
         return self
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self), "spacing": list(self.spacing)}
+        lists = {"spacing": list(self.spacing), "lattice": self.lattice and list(self.lattice)}
+        return {"kind": self.kind, **asdict(self), **lists}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Background":
@@ -121,7 +133,8 @@ class Background:
         if not known or not math.isfinite(level + gain):
             raise GpumsError(f"its background step has a bad value: {saved}")
         spacing, origin = checked_spacing(saved["spacing"]), operator.index(saved["origin"])
-        return cls(saved["radius"], spacing, saved["objects"], level, gain, origin)
+        lattice = Lattice.from_saved(saved["lattice"])
+        return cls(saved["radius"], spacing, saved["objects"], level, gain, origin, lattice)
 
 
 def _patches(voxels: Voxels, radii: Sequence[float], origin: int) -> Patches:

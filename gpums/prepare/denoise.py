@@ -21,6 +21,7 @@ from gpums.execution.voxels import Voxels
 from gpums.method.bandwidth import is_positive
 from gpums.method.noise import noise_level
 from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
+from gpums.prepare.lattice import MIN_LEVELS, Lattice
 from gpums.prepare.patches import patches_of
 from gpums.prepare.values import as_floats, float_dtype, inputs_of, origin_of
 
@@ -30,7 +31,6 @@ TOLERANCE = 0.01  # of the bandwidth
 _MOST_ITERATIONS = 1000
 _NOISE_WIDTHS = 2.5  # the bandwidth in noise σ, for one channel
 _PATCH_SIDE = 8
-_ROUNDS_WELL = 4  # a bandwidth of this many whole numbers loses little to rounding
 _GPU_PAIRS_PER_CORE = 1 << 31  # the CPU is through fewer before CUDA has started
 
 
@@ -44,6 +44,7 @@ class Denoise:
     max_iter: int = MAX_ITER
     keep_dtype: bool = True  # or else integers become floats
     origin: int = 0
+    lattice: Lattice | None = None  # for a result in floats
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_iter, Integral) or not 1 <= self.max_iter <= _MOST_ITERATIONS:
@@ -59,7 +60,7 @@ class Denoise:
     @classmethod
     def for_noise_in(cls, sources: Sequence[Voxels], radius: float, spacing: Spacing) -> "Denoise":
         """With a range bandwidth from the noise in `sources`."""
-        origin, found = origin_of(sources[0]), []
+        origin, found, samples = origin_of(sources[0]), [], []
         for voxels in sources:
             radii = radii_of(radius, spacing, voxels)
             _window(radii, voxels.image.shape)  # refuses before anything is read
@@ -71,12 +72,16 @@ class Denoise:
                 patches = patches_of(voxels, sides, sides, origin).values
                 channels = np.moveaxis(patches, 1 + voxels.channel_axis, 0)
             found.append([noise_level(channel) for channel in channels])
+            samples += list(channels)
         noise = np.median(found, 0)
         # Noise alone puts a voxel about √channels σ from its mode.
         widths = _NOISE_WIDTHS - 1 + math.sqrt(np.count_nonzero(noise) or 1)
         bandwidth = tuple(min(widths * sigma, np.finfo(float).max) for sigma in noise.tolist())
-        keep_dtype = bool(origin) or all(b == 0 or b >= _ROUNDS_WELL for b in bandwidth)
-        return cls(float(radius), spacing, bandwidth, MAX_ITER, keep_dtype, origin)
+        dtype = sources[0].dtype
+        lattice = None if origin else Lattice.of(np.concatenate(samples, None), dtype)
+        rounds_well = not lattice and max(map(_spread, samples)) >= MIN_LEVELS
+        keep_dtype = dtype.kind == "f" or rounds_well or bool(origin) or not any(bandwidth)
+        return cls(float(radius), spacing, bandwidth, MAX_ITER, keep_dtype, origin, lattice)
 
     def apply(self, voxels: Voxels) -> Voxels:
         if len(self.bandwidth) != (voxels.channels or 1):
@@ -138,7 +143,10 @@ class Denoise:
         change /= scales
         change = change.reshape([values.shape[axis] for axis in order]).transpose(*back)
         if dtype.kind == "f":
-            return (values + change).astype(dtype, copy=False)
+            moved = values + change
+            with np.errstate(over="ignore"):
+                moved = self.lattice.nearest(xp, moved) if self.lattice else moved
+            return moved.astype(dtype, copy=False)
         # In wrapping integers, which is exact however wide they are.
         whole = xp.rint(change).astype("i4" if dtype.itemsize <= 2 else "i8")
         return (values.astype(whole.dtype) + whole).astype(dtype)
@@ -148,7 +156,12 @@ class Denoise:
 
     def to_dict(self) -> dict[str, Any]:
         lists = {"spacing": list(self.spacing), "bandwidth": list(self.bandwidth)}
-        return {"kind": self.kind, **asdict(self), **lists}
+        return {
+            "kind": self.kind,
+            **asdict(self),
+            **lists,
+            "lattice": self.lattice and list(self.lattice),
+        }
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Denoise":
@@ -159,7 +172,15 @@ class Denoise:
             saved["max_iter"],
             bool(saved["keep_dtype"]),
             operator.index(saved["origin"]),
+            Lattice.from_saved(saved["lattice"]),
         )
+
+
+def _spread(values: np.ndarray) -> float:
+    """From the lowest value to the highest, outliers aside."""
+    ordered = np.sort(values[~np.isnan(values)])
+    strays = len(ordered) // 1000
+    return float(ordered[-1 - strays]) - float(ordered[strays]) if len(ordered) else 0.0
 
 
 def _window(radii: Sequence[float], shape: tuple[int, ...]) -> Window:

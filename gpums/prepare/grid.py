@@ -13,7 +13,7 @@ from gpums.execution.block import Box
 from gpums.execution.tiles import Input, Part, Tiling, box_shape, relative
 from gpums.execution.voxels import Voxels
 from gpums.method.shading import cell_levels, envelope, envelope_halo
-from gpums.method.survey import Trend
+from gpums.method.survey import Survey
 from gpums.prepare.patches import each_axis, scattered
 from gpums.prepare.values import as_floats, computed, float_dtype, inputs_of
 
@@ -23,7 +23,7 @@ _KEPT_BYTES = 1 << 26  # of a lazy image's grid; a larger one is worked out agai
 
 
 def background_grid(
-    voxels: Voxels, radii: Sequence[float], sign: int, origin: int, ceiling: float, rough: Trend
+    voxels: Voxels, radii: Sequence[float], sign: int, origin: int, found: Survey
 ) -> Array:
     """The background at the middle of each cell. `sign` is -1 for dark objects."""
     most, shape, reaches, picks = each_axis(_CELL_SAMPLES, radii), [], [], []
@@ -41,7 +41,7 @@ def background_grid(
         from dask.graph_manipulation import clone
 
         levels = clone(levels)  # reads the image anew, or it would wait in memory for its halo
-    function = partial(_envelope_tile, sign, reaches, ceiling, rough, tuple(shape))
+    function = partial(_envelope_tile, sign, reaches, found, tuple(shape))
     tiling = Tiling(function, tuple(shape), dtype, voxels.device, cpu_tile=1 << 20)
     return tiling.run(Input(levels, tuple(map(envelope_halo, reaches))), lazy=lazy)
 
@@ -61,15 +61,14 @@ def _level_tile(
 def _envelope_tile(
     sign: int,
     reaches: list[int],
-    ceiling: float,
-    rough: Trend,
+    found: Survey,
     cells: tuple[int, ...],
     backend: Backend,
     box: Box,
     levels: Part,
 ) -> Array:
-    fallback = rough.at(backend.xp, places(levels.box, cells), levels.values.dtype)
-    surface = envelope(backend.xp, levels.values, reaches, ceiling, fallback)
+    fallback = found.rough.at(backend.xp, places(levels.box, cells), levels.values.dtype)
+    surface = envelope(backend.xp, levels.values, reaches, found.bounds, fallback)
     return surface[relative(box, levels.box)] * sign
 
 

@@ -90,7 +90,7 @@ def _raw(backend: Backend, _: Box, image: Part, mask: Part | None = None) -> Arr
 def computed(array: Array) -> Array:
     if not hasattr(array, "dask"):
         return array
-    from gpums.execution.lazy import compute
+    from gpums.execution.schedule import compute
 
     return compute(array)[0]
 
@@ -127,7 +127,7 @@ def usable_box(voxels: Voxels) -> list[range]:
     with select_backend("auto", usable).active():
         seen = [usable.any(tuple(set(range(ndim)) - {axis})) for axis in range(ndim)]
     if voxels.is_lazy:
-        from gpums.execution.lazy import compute
+        from gpums.execution.schedule import compute
 
         seen = list(compute(*seen))
     indices = [np.flatnonzero(to_host(along)) for along in seen]

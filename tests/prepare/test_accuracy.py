@@ -43,6 +43,8 @@ SCENES = {
         np.maximum(SPOTS, 2 * blobs(SHAPE, 3, [0.9], 5)), [70, 140, 220], 0.4
     ),
     "ramp": lambda: (50 * SPOTS + 90 * X + 50 * Y, SPOTS),
+    "ramp, faint objects": lambda: (15 * SPOTS + 40 * X, SPOTS),
+    "ramp, objects on one side": lambda: (50 * (SPOTS & (X < -0.3)) + 90 * X, SPOTS & (X < -0.3)),
     "ramp, one axis": lambda: (
         50 * SPOTS.ravel()[:9000] + np.arange(9000) / 30,
         SPOTS.ravel()[:9000],
@@ -50,6 +52,7 @@ SCENES = {
     "beam hardening": beam_hardened,
     "fading with depth": lambda: faded(70),
     "fading with depth, black background": lambda: faded(0),
+    "sample in air": lambda: vignetted((1 + SPOTS) * (OUTWARD < 0.8), [0, 130, 230], 0.5),
     "large object": with_a_large_object,
 }
 
@@ -67,6 +70,27 @@ def test_phases_that_keep_to_their_own_side_are_not_taken_for_fading():
     truth = SPOTS * np.where(X < 0, 1, 2)
     labels = gpums.segment(noisy(np.take([0, 100, 180], truth), 3), background_radius=20).labels
     assert (labels == truth + 1).mean() > 0.998
+
+
+@pytest.mark.parametrize(("matrix", "spots"), [(130, 230), (200, 0)])
+def test_padding_around_a_sample_keeps_its_value(matrix, spots):
+    inside = OUTWARD < 0.8
+    image = noisy(vignetted(SPOTS, [matrix, spots], 0.5)[0], 4) * inside
+    corrected = gpums.fit(image, background_radius=20).prepared(image, None, None, "cpu").image
+    assert not corrected[~inside].any()
+    assert corrected[inside & (SPOTS == 0)].std() < 5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_shading_alone_makes_no_classes(seed):
+    with pytest.warns(gpums.GpumsWarning, match="one class"):
+        gpums.segment(noisy(100 - 30 * OUTWARD, 1 + seed, seed), background_radius=20)
+
+
+def test_a_dim_frame_is_not_taken_for_the_surround():
+    frames = noisy(60 * SPOTS + np.reshape([100, 20, 100, 105], (4, 1, 1)), 2)
+    labels = gpums.segment(frames, background_radius=20, spacing=(None, 1, 1)).labels
+    assert (labels == SPOTS + 1).mean() > 0.998
 
 
 def test_objects_can_be_named_when_they_are_the_majority():

@@ -103,13 +103,15 @@ def test_the_envelope_is_a_smoothed_opening():
     expected = ndimage.grey_opening(levels, (7, 5))
     for axis in (0, 1, 0, 1):
         expected = ndimage.correlate1d(expected, [0.25, 0.5, 0.25], axis)
-    found = envelope(np, levels, (3, 2), np.inf, 0)
+    found = envelope(np, levels, (3, 2), (-np.inf, np.inf), 0)
     np.testing.assert_allclose(found[9:-9, 9:-9], expected[9:-9, 9:-9])
 
 
 def test_the_envelope_follows_a_slope_to_the_border():
     levels = np.add.outer(3.0 * np.arange(20), -2.0 * np.arange(30))
-    np.testing.assert_allclose(envelope(np, levels, (3, 3), np.inf, 0), levels, atol=1e-9)
+    np.testing.assert_allclose(
+        envelope(np, levels, (3, 3), (-np.inf, np.inf), 0), levels, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("options", [{"background_radius": 7}, {"spatial_radius": 2}, BOTH])
@@ -238,6 +240,7 @@ SAVED = [
         "level": 65.0,
         "gain": 0.0125,
         "origin": 0,
+        "lattice": [2.0, 100.0],
     },
     {
         "kind": "mean_shift_filter",
@@ -247,6 +250,7 @@ SAVED = [
         "max_iter": 2,
         "keep_dtype": True,
         "origin": 0,
+        "lattice": None,
     },
 ]
 
@@ -302,3 +306,21 @@ def test_grey_stored_as_rgb_is_prepared_as_grey():
     np.testing.assert_array_equal(result.labels, expected)
     model = Model.from_dict(result.model.to_dict())
     np.testing.assert_array_equal(model.apply(rgb, spacing=spacing), expected)
+
+
+@pytest.mark.parametrize("options", [{"background_radius": 7}, {"spatial_radius": 2}, BOTH])
+@pytest.mark.parametrize(("dtype", "step", "start"), [("u2", 257, 0), ("f4", 2 / 255, -1)])
+def test_stretched_values_stay_on_their_lattice(device, options, dtype, step, start):
+    image = shaded((90, 90), "u1")[0]
+    found = prepared(image.astype(dtype) * step + start, device=device, **options)[1]
+    levels = (found - start) / step
+    np.testing.assert_allclose(levels, np.rint(levels), atol=0.01)
+    assert len(np.unique(found)) == len(np.unique(np.rint(levels)))
+    assert np.abs(levels - prepared(image, **options)[1]).mean() < 0.5
+
+
+def test_device_blocks_stay_on_the_device(cuda):
+    image = shaded((30, 30))[0]
+    blocks = da.from_array(image, 15).map_blocks(cuda.asarray, meta=cuda.empty((0, 0)))
+    found = prepared(blocks, **BOTH)[1].blocks[0, 0].compute()
+    np.testing.assert_allclose(found.get(), prepared(image, **BOTH)[1][:15, :15])

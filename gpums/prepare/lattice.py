@@ -1,0 +1,46 @@
+"""The evenly spaced values of an image that was stretched from fewer bits, or stored as floats.
+
+A step moves only some voxels off them. The histogram would then be a comb on a thin floor, whose
+teeth pass for classes, so the step puts its result back on them.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpums.backend.types import Array
+
+MIN_LEVELS = 32  # an image that spans this many loses little to rounding
+_REPEATS = 8  # how often a sample must hit the typical value
+
+
+class Lattice(NamedTuple):
+    step: float
+    start: float  # any one of its values
+
+    @classmethod
+    def of(cls, sample: np.ndarray, dtype: np.dtype) -> "Lattice | None":
+        """The lattice of a sample with NaN for missing voxels, if it is coarser than `dtype`."""
+        values = np.unique(sample[~np.isnan(sample)])
+        if not MIN_LEVELS <= len(values) <= sample.size // _REPEATS:
+            return None
+        gaps = np.diff(values / 2)
+        step = float(gaps[gaps <= 1.5 * gaps.min()].mean())
+        steps = gaps[gaps / MIN_LEVELS <= step] / step
+        if 2 * len(steps) < len(gaps) or np.abs(steps - np.rint(steps)).max() > 0.05:
+            return None
+        own = dtype.kind != "f" and step < 1
+        return None if own else cls(2 * step, float(values[len(values) // 2]))
+
+    @classmethod
+    def from_saved(cls, saved: Any) -> "Lattice | None":
+        if saved is None:
+            return None
+        step, start = map(float, saved)
+        if not step > 0 or not math.isfinite(step + start):
+            raise ValueError(f"a lattice needs a positive step and a start, not {saved}")
+        return cls(step, start)
+
+    def nearest(self, xp: Any, values: Array) -> Array:
+        return xp.rint((values - self.start) / self.step) * self.step + self.start
