@@ -1,6 +1,6 @@
 """Every kernel instantiation compiles with NVRTC, which needs no GPU, into code fit to run."""
 
-import functools
+import hashlib
 import importlib
 import pkgutil
 import re
@@ -25,19 +25,30 @@ KERNELS = find_kernels()
 
 
 @pytest.fixture(scope="module")
-def nvrtc(unavailable):
+def compiled(unavailable, pytestconfig):
+    """`compile_source`, with its answers kept in pytest's cache until a source changes."""
     try:
         from cuda.bindings import nvrtc
 
-        nvrtc.nvrtcVersion()
+        version = nvrtc.nvrtcVersion()[1:]
     except (ImportError, RuntimeError):
         unavailable("compiling kernels needs cuda-bindings and NVRTC, from the test extra")
-    return nvrtc
+    cache = getattr(pytestconfig, "cache", None)
+
+    def cached(*job):
+        key = f"nvrtc/{hashlib.sha256(repr((version, OPTIONS, job)).encode()).hexdigest()}"
+        answer = cache and cache.get(key, None)
+        if not answer:
+            answer = compile_source(nvrtc, *job)
+            if cache:
+                cache.set(key, answer)
+        return answer
+
+    return cached
 
 
-@functools.cache
 def compile_source(nvrtc, source, expressions, *options):
-    """The compiler's log and the PTX."""
+    """The compiler's log, and the kinds of global load in each kernel's PTX."""
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     for expression in expressions:
         nvrtc.nvrtcAddNameExpression(program, expression.encode())
@@ -53,13 +64,14 @@ def compile_source(nvrtc, source, expressions, *options):
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
     ptx = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
     nvrtc.nvrtcDestroyProgram(program)
-    return log, ptx
+    entries = {entry.split("(")[0]: entry for entry in ptx.split(".entry ")[1:]}
+    return log, {name: re.findall(r"ld\.global\S*", entry) for name, entry in entries.items()}
 
 
-def compile_kernel(nvrtc, kernel, architecture):
+def compile_kernel(compiled, kernel, architecture):
     # CuPy adds -ftz to every compilation.
     options = (f"-arch={architecture}", "-ftz=true", "--ptxas-options=-v", "--no-cache")
-    return compile_source(nvrtc, kernel.source, tuple(kernel.expressions), *options)
+    return compiled(kernel.source, tuple(kernel.expressions), *options)
 
 
 def test_every_kernel_in_the_folder_is_listed():
@@ -73,17 +85,17 @@ def test_every_kernel_in_the_folder_is_listed():
 
 
 @pytest.mark.parametrize("file", sorted(path.name for path in FOLDER.glob("*.cu")))
-def test_file_compiles_alone_without_warnings(nvrtc, file):
+def test_file_compiles_alone_without_warnings(compiled, file):
     source = (FOLDER / file).read_text("utf-8")
     unused = "--diag-suppress=177"  # no template is instantiated here
-    log, _ = compile_source(nvrtc, source, (), "-arch=compute_75", f"-I{FOLDER}", unused)
+    log, _ = compiled(source, (), "-arch=compute_75", f"-I{FOLDER}", unused)
     assert "warning" not in log
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
-def test_every_instantiation_stays_in_registers(nvrtc, kernel, architecture):
-    log, _ = compile_kernel(nvrtc, kernel, architecture)
+def test_every_instantiation_stays_in_registers(compiled, kernel, architecture):
+    log, _ = compile_kernel(compiled, kernel, architecture)
     spills = dict(re.findall(r"properties for (\w+)\n.*?(\d+) bytes spill stores", log))
     assert len(spills) >= len(kernel.expressions)
     assert {name: size for name, size in spills.items() if size != "0"} == {}
@@ -91,10 +103,9 @@ def test_every_instantiation_stays_in_registers(nvrtc, kernel, architecture):
 
 
 @pytest.mark.parametrize("name", ["byte_histogram", "histogram", "label"])
-def test_voxel_kernels_load_16_bytes_at_a_time(nvrtc, name):
+def test_voxel_kernels_load_16_bytes_at_a_time(compiled, name):
     (kernel,) = (kernel for kernel in KERNELS if kernel.name == name)
-    _, ptx = compile_kernel(nvrtc, kernel, ARCHITECTURES[0])
-    entries = ptx.split(".entry ")[1:]
-    assert len(entries) == len(kernel.expressions)
-    wide_load = re.compile(r"ld\.global[\w.:]*\.(v4\.[usbf]32|v2\.[usbf]64)")
-    assert [entry.split("(")[0] for entry in entries if not wide_load.search(entry)] == []
+    _, loads = compile_kernel(compiled, kernel, ARCHITECTURES[0])
+    assert len(loads) == len(kernel.expressions)
+    for entry, kinds in loads.items():
+        assert re.search(r"v4\.[usbf]32|v2\.[usbf]64", " ".join(kinds)), entry
