@@ -248,7 +248,7 @@ def test_launch_limits(cupy, emulator):
         "host + x",
         "x * [1, 2, 3]",
         "x[1:] = host[1:]",
-        "cupy.sum(host)",
+        "cupy.exp(host)",
         "cupy.concatenate([x, host])",
         "x.max(initial=0)",
         "cupy.add(x, x, where=x > 0)",
