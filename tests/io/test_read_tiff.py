@@ -237,9 +237,13 @@ def test_a_palette_of_true_colours_is_looked_up(tmp_path, suffix):
         check(tmp_path / f"a.{suffix}", np.asarray(picture.convert("RGB")), "YXS")
 
 
-def test_no_data_value_is_padding(path):
-    tifffile.imwrite(path, noise(8, 9, dtype=np.int16), extratags=[(42113, "s", 0, "-9999")])
-    assert read_image(path).padding == -9999
+@pytest.mark.parametrize(
+    ("dtype", "text", "padding"),
+    [("i2", "-9999", -9999), ("u1", "0", 0), ("u1", "-9999", None), ("f4", "nan", None)],
+)
+def test_no_data_value_is_padding(path, dtype, text, padding):
+    tifffile.imwrite(path, noise(8, 9, dtype=dtype), extratags=[(42113, "s", 0, text)])
+    assert read_image(path).padding == padding
 
 
 def test_cmyk_is_refused(path):

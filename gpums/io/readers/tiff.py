@@ -70,6 +70,8 @@ def _images(path: Path, file: TiffFile) -> list[TiffPageSeries]:
 
 def _has_broken_chain(file: TiffFile) -> bool:
     """Whether the last page points to a further one, which tifffile would pass over."""
+    if file.is_scanimage and not file.is_bigtiff:  # its chain breaks at 2 GB by design
+        return False
     file.filehandle.seek(file.pages.next_page_offset or 0)
     pointer = file.filehandle.read(file.tiff.offsetsize)
     if len(pointer) < file.tiff.offsetsize:
@@ -155,7 +157,7 @@ def _interpret(path: Path, image: Image, page: TiffPage, request: Request) -> Im
     photometric = page.photometric if _PHOTOMETRIC_TAG in page.tags else PHOTOMETRIC.MINISBLACK
     if "S" in axes:
         source, axes = _without_alpha(path, source, axes, page, photometric)
-    padding = page.nodata if _NODATA_TAG in page.tags else None
+    padding = _no_data_value(page)
     imagej = page.parent.imagej_metadata or {}
     if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and "C" not in axes:
         source, axes = apply_palette(source, axes, page.colormap.T, request)
@@ -166,9 +168,14 @@ def _interpret(path: Path, image: Image, page: TiffPage, request: Request) -> Im
     elif (imagej.get("c0"), imagej.get("c1"), source.dtype.str[1:]) == (-32768, 1, "u2"):
         # ImageJ's way of storing signed 16-bit data.
         source = source.map(partial(scale, slope=1, intercept=-32768, dtype=np.dtype(np.int16)))
-    if padding is not None and math.isnan(padding):
-        padding = None
     return replace(image, data=source, axes=axes, notes=notes, padding=padding)
+
+
+def _no_data_value(page: TiffPage) -> float | None:
+    """GeoTIFF's. tifffile gives 0 where there is none, or one that the pixels cannot hold."""
+    if page.nodata or str(page.tags.valueof(_NODATA_TAG)).strip() in ("0", "0.0"):
+        return None if math.isnan(page.nodata) else page.nodata
+    return None
 
 
 def _without_alpha(
