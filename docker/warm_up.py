@@ -1,0 +1,20 @@
+"""Compile the loops of the usual jobs while the image is built, so that no start has to."""
+
+import importlib
+
+import numpy as np
+
+import gpums
+
+SHAPE = (32, 1024, 1024)  # large enough for Numba to take over from NumPy
+
+rng = np.random.default_rng(0)
+plane = rng.normal(np.where(np.arange(SHAPE[-1]) % 64 < 32, 40, 90), 5, SHAPE[1:])
+for dtype in ("uint8", "uint16", "int16", "int32", "float32"):
+    stack = np.broadcast_to(plane, SHAPE).astype(dtype)
+    for options in ({}, {"mask": plane > 35}, {"ignore_value": 40}, {"per_axis": 0}):
+        gpums.segment(stack, device="cpu", **options)
+    gpums.segment(stack[:4], spatial_radius=2, device="cpu")
+gpums.segment(np.dstack([plane, plane.T, plane]).astype("uint8"), channel_axis=-1, device="cpu")
+
+importlib.import_module("matplotlib.font_manager")  # lists the fonts, for reports
