@@ -49,7 +49,7 @@ def find_classes(
     if not filled.all():
         centres, cuts = centres[filled], cuts[np.flatnonzero(filled)[:-1]]
     if n_classes is not None and n_classes < len(centres):
-        centres, cuts = merged(x, counts, body, centres, cuts, n_classes)
+        centres, cuts = merged(x, counts, centres, cuts, n_classes)
     elif n_classes is not None and n_classes > len(centres):
         feet = spare_cuts(backend, window) if window else cuts[:0]
         centres, cuts = split(x, counts, body, centres, cuts, feet, n_classes)

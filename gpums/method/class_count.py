@@ -16,7 +16,6 @@ _RELAXATIONS = 64
 def merged(
     levels: np.ndarray,
     counts: np.ndarray,
-    body: Body,
     centres: np.ndarray,
     cuts: np.ndarray,
     n_classes: int,
@@ -24,18 +23,21 @@ def merged(
     """Join the neighbours whose voxels move least on the way to their joint mean."""
     starts = np.append(0, levels.searchsorted(cuts, "right"))
     sizes = np.add.reduceat(counts, starts).astype(float)
-    ends = [body.levels[0], body.levels[-1], *body.padding]
-    means = np.add.reduceat(levels.clip(min(ends), max(ends)) * counts, starts) / sizes
+    # However far away a small class lies, that must not outweigh two large ones.
+    running = counts.cumsum()
+    low, high = levels[running.searchsorted(running[-1] * np.array([0.01, 0.99]))]
+    span = high - low or np.inf
+    means = np.add.reduceat(levels.clip(low - span, high + span) * counts, starts) / sizes
     while len(centres) > n_classes:
         joint = sizes[:-1] + sizes[1:]
-        low = int((sizes[:-1] * sizes[1:] / joint * np.diff(means)).argmin())
-        pair = slice(low, low + 2)
-        centres = np.delete(centres, low + int(sizes[low] >= sizes[low + 1]))
-        means[low], sizes[low] = means[pair] @ sizes[pair] / joint[low], joint[low]
+        dark = int((sizes[:-1] * sizes[1:] / joint * np.diff(means)).argmin())
+        pair = slice(dark, dark + 2)
+        centres = np.delete(centres, dark + int(sizes[dark] >= sizes[dark + 1]))
+        means[dark], sizes[dark] = means[pair] @ sizes[pair] / joint[dark], joint[dark]
         means, sizes, cuts = (
-            np.delete(means, low + 1),
-            np.delete(sizes, low + 1),
-            np.delete(cuts, low),
+            np.delete(means, dark + 1),
+            np.delete(sizes, dark + 1),
+            np.delete(cuts, dark),
         )
     return centres, cuts
 

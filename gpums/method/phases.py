@@ -119,8 +119,6 @@ def _lowest(heights: np.ndarray, first: int, last: int) -> float:
 def _deep_peaks(window: Window, density: np.ndarray, margin: float, least: float) -> list[int]:
     """The peaks between deep valleys. One too light to be a class joins the nearest other."""
     peaks = _peaks(density, DEEP, margin)
-    if len(peaks) < 2:
-        return peaks
     walls = [dark + int(density[dark:bright].argmin()) for dark, bright in pairwise(peaks)]
     sizes = np.add.reduceat(window.counts, [0, *walls]).tolist()
     while len(peaks) > 1 and min(sizes) < least * (1 - 1e-9):
@@ -133,7 +131,12 @@ def _deep_peaks(window: Window, density: np.ndarray, margin: float, least: float
 def _deep_valleys(data: Distribution, window: Window, least: float) -> list[float]:
     """The floor of each deep valley, from the levels themselves: smoothing would move it."""
     handful = min(FEWEST_VOXELS / 2, data.total / 4)  # which chance can put anywhere
-    peaks = max((_deep_peaks(window, row, handful, least) for row in window.densities), key=len)
+    rows = window.densities
+    rims = np.minimum(
+        np.maximum.accumulate(rows, 1), np.maximum.accumulate(rows[:, ::-1], 1)[:, ::-1]
+    )
+    rows = rows[(rims > DEEP * rows + handful).any(1)]  # most have none, which is quick to see
+    peaks = max((_deep_peaks(window, row, handful, least) for row in rows), key=len, default=[])
     cuts = []
     for dark, bright in pairwise(window.value(np.array(peaks)).tolist()):
         step = (bright - dark) / CELLS

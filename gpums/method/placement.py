@@ -10,8 +10,8 @@ _PROBES = np.linspace(0, 1, _STEPS + 1)
 _REACH = 4 / _STEPS  # the density at a probe is counted this far each way
 FLOOR = 1.5  # a valley's floor is where the density is within this factor of its lowest
 LEAN = 0.25  # of the difference in spread: it cancels the shrinking of blurred blobs
-# From a shoulder's median to its last tenth, a tail's density falls by more than half.
-_TAIL, _LEVEL = 0.4, 0.6
+# The density at a shoulder's last tenth over that at its median: an exponential tail, a plateau.
+_TAIL, _LEVEL = 1 / 5, 2 / 3
 _SHOULDER_RANKS = np.array([0.45, 0.5, 0.55, 0.85, 0.9, 0.95])  # from the foot outwards
 
 

@@ -164,6 +164,12 @@ def test_given_classes_finds_objects_too_rare_for_the_default():
     assert_finds(stored(image), truth, 1, n_classes=2)
 
 
+def test_given_classes_go_to_large_phases_before_a_small_far_one():
+    image, truth = mixture(np.random.default_rng(0), [100, 300, 1e30], 20, [0.5, 0.499, 0.001])
+    assert_finds(image, truth, 0.99)
+    assert_finds(image, truth.clip(max=2), 0.99, n_classes=2)
+
+
 @pytest.mark.filterwarnings("ignore::gpums.GpumsWarning")
 def test_a_wider_bandwidth_gives_fewer_classes():
     image, _ = mixture(np.random.default_rng(0), [1000, 1500, 9000], 60, [0.4, 0.4, 0.2])
