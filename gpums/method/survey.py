@@ -117,8 +117,9 @@ def _surround(patches: np.ndarray) -> float:
         return -math.inf
     # A rim is a step, with few values on the way; and its patches are often mostly sample,
     # unlike those of a dimmer frame.
-    away = (patches[telling][outer] - bottom) / gaps.max()
-    is_step = 4 * np.count_nonzero(np.abs(away) <= 0.25) < np.count_nonzero(away < -0.25)
+    edges = bottom + gaps.max() * np.array([-0.75, -0.25, 0.25])
+    below, on_the_way = np.histogram(patches[~np.isnan(patches)], edges)[0]
+    is_step = 4 * on_the_way < below
     return bottom if is_step and np.mean(middles[outer] > bottom) > 0.25 else -math.inf
 
 

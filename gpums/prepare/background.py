@@ -24,6 +24,7 @@ from gpums.prepare.patches import Patches, each_axis, patches_of
 from gpums.prepare.values import as_floats, float_dtype, origin_of
 
 _PATCH_SAMPLES = 256
+_HUGE = 1e304  # sums of a sample's values stay finite
 _SIGNS = {"bright": 1, "dark": -1}
 
 
@@ -143,7 +144,7 @@ def _patches(voxels: Voxels, radii: Sequence[float], origin: int) -> Patches:
     sides = [round(2 * min(radius, length)) + 1 for radius, length in pairs]
     counts = [each_axis(_PATCH_SAMPLES, radii)] * len(sides)
     values, corners, offsets = patches_of(voxels, sides, counts, origin)
-    values = values.reshape(len(values), -1)
+    values = values.reshape(len(values), -1).clip(-_HUGE, _HUGE)
     scale = np.where(radii, 2 / np.array(voxels.image.shape), 0)
     corners, offsets = (corners + 0.5) * scale - 1, offsets * scale
     usable = np.count_nonzero(~np.isnan(values), 1)

@@ -143,11 +143,12 @@ class Denoise:
         change /= scales
         change = change.reshape([values.shape[axis] for axis in order]).transpose(*back)
         if dtype.kind == "f":
-            moved = values + change
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
+                moved = values + change
                 moved = self.lattice.nearest(xp, moved) if self.lattice else moved
             return moved.astype(dtype, copy=False)
         # In wrapping integers, which is exact however wide they are.
+        change = change if dtype.itemsize < 8 else xp.clip(change, -(2.0**62), 2.0**62)
         whole = xp.rint(change).astype("i4" if dtype.itemsize <= 2 else "i8")
         return (values.astype(whole.dtype) + whole).astype(dtype)
 

@@ -31,8 +31,8 @@ def as_floats(xp: Any, image: Part, mask: Part | None, origin: int = 0) -> Array
     else:
         floats = values.astype(float_dtype(values.dtype))
         floats = floats - float(origin) if origin else floats
-    if values.dtype.kind == "f" and (xp is not np or np.isinf(floats).any()):
-        floats = xp.where(xp.isinf(floats), np.nan, floats)
+    if values.dtype.kind == "f":
+        floats = xp.where(xp.isfinite(floats), floats, np.nan)
     return floats if mask is None else xp.where(mask.values.astype(bool), floats, np.nan)
 
 

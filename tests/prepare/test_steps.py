@@ -324,3 +324,13 @@ def test_device_blocks_stay_on_the_device(cuda):
     blocks = da.from_array(image, 15).map_blocks(cuda.asarray, meta=cuda.empty((0, 0)))
     found = prepared(blocks, **BOTH)[1].blocks[0, 0].compute()
     np.testing.assert_allclose(found.get(), prepared(image, **BOTH)[1][:15, :15])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u8", "i8", "f2", "f4", "f8"])
+@given(seed=st.integers(0, 999), shape=st.lists(st.integers(2, 12), min_size=1, max_size=3))
+@settings(max_examples=15)
+def test_any_bit_pattern_is_prepared_without_a_warning(dtype, seed, shape):
+    image = np.random.default_rng(seed).integers(0, 256, (*shape, 8), "u1").view(dtype)[..., 0]
+    steps, found = prepared(image, background_radius=3, spatial_radius=1)
+    assert not np.isfinite(found[~np.isfinite(image)]).any()
+    json.dumps([step.to_dict() for step in steps], allow_nan=False)
