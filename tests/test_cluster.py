@@ -5,6 +5,7 @@ import os
 import socket
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -15,13 +16,14 @@ from numpy.testing import assert_array_equal
 import gpums as library
 from gpums.io.read import read_image
 from gpums.io.readers import source
+from gpums.io.writers.draft import StoreDraft
 from tests.cli.conftest import gpums  # noqa: F401
 from tests.cli.support import phantom, save
 
 # ruff: noqa: F811
 
 
-def local_cluster(workers):
+def local_cluster(workers, **options):
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
@@ -29,6 +31,7 @@ def local_cluster(workers):
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=100,
+        **options,
     )
 
 
@@ -166,3 +169,20 @@ def test_a_scheduler_without_workers(gpums, series):
     with local_cluster(0) as empty:
         line = f"segment in.tif out.zarr --scheduler {empty.scheduler_address}"
         gpums.refuses(f"{line} --connect-timeout 0.3", "has no workers")
+
+
+def test_a_scheduler_that_goes_away(gpums, series, monkeypatch):
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "1s"})
+    with impatient, local_cluster(1, processes=False, protocol="tcp") as doomed:
+        record = StoreDraft.record
+
+        def then_close(draft, *block):
+            record(draft, *block)
+            doomed.sync(doomed.scheduler.close)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(StoreDraft, "record", then_close)
+            line = f"segment in.tif out.zarr --scheduler {doomed.scheduler_address}"
+            gpums(f"{line} --connect-timeout 2", code=1)
+        assert gpums.err.splitlines()[-1].startswith("error: the Dask scheduler went away")
+    assert_as_local(gpums.json("segment in.tif out.zarr"), series)

@@ -115,7 +115,8 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     parser.usage = "gpums fit IN... M.json [options]"
     _inputs(parser)
     parser.add_argument("output", metavar="M.json", help="the model, for `gpums segment --model`")
-    _classes(parser)
+    add = _classes(parser)
+    add("--sample", action="store_true", help="fit on 16 blocks of each large input, as a preview")
     _preparation(parser)
     _reading(parser)
     _results(parser)

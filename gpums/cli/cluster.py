@@ -32,11 +32,12 @@ def connected(arguments: Namespace) -> Iterator[None]:
         raise GpumsError(f"--connect-timeout must be a positive number, not {patience}")
     distributed = import_extra("distributed", "cluster", "a cluster")
     address = arguments.scheduler or _address_in(Path(arguments.scheduler_file), patience)
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong, once
+    for name in ("distributed", "distributed.client"):  # we say what went wrong, and once
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=patience)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        cause = error.__cause__ or error
+        cause = str(error.__cause__ or "").rpartition("Error: ")[2] or error
         raise GpumsError(f"cannot reach a Dask scheduler at {address}: {cause}") from error
     with client:
         try:
@@ -47,8 +48,7 @@ def connected(arguments: Namespace) -> Iterator[None]:
             if version != __version__:
                 has = f"gpums {version}" if version else "no gpums"
                 raise GpumsError(f"the worker at {worker} has {has}, and this is {__version__}")
-        with _cluster_faults(distributed, address):
-            yield
+        yield
 
 
 def _version_there() -> Any:
@@ -60,18 +60,6 @@ def _version_there() -> Any:
         return gpums.__version__
 
     return version
-
-
-@contextmanager
-def _cluster_faults(distributed: Any, address: str) -> Iterator[None]:
-    from concurrent.futures import CancelledError
-
-    try:
-        yield
-    except distributed.KilledWorker as error:
-        raise GpumsError("workers keep dying on the same block: give them more memory") from error
-    except CancelledError as error:
-        raise GpumsError(f"the scheduler at {address} went away or cancelled the job") from error
 
 
 def _address_in(path: Path, patience: float) -> str:
@@ -93,16 +81,18 @@ def check_shared(files: Sequence[str], store: Path | None, arguments: Namespace)
         return
     from gpums.execution.schedule import active_client
 
+    if not (client := active_client()) or client.status != "running":
+        raise GpumsError("the Dask scheduler went away")
     local = [str(Path(file).resolve()) for file in files if Path(file).exists()]
     sizes = {file: _size(file) for file in local[:: len(local) // 64 + 1]}
-    _ask_workers(active_client(), sizes, None)
+    _ask_workers(client, sizes, None)
     if store:
         folder = store.resolve().parent
         # A folder of the same name on a worker's own disk would swallow its blocks.
         probe = folder / f".gpums-probe-{os.urandom(4).hex()}"
         probe.touch()
         try:
-            _ask_workers(active_client(), {}, str(probe))
+            _ask_workers(client, {}, str(probe))
         finally:
             probe.unlink()
 

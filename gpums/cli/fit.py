@@ -9,10 +9,13 @@ from gpums.cli import results
 from gpums.cli.cluster import check_shared, connected
 from gpums.cli.console import progress, say, taking_notes
 from gpums.cli.models import fit_scans
-from gpums.cli.scan import AXIS_NAMES, Scan, class_options, in_order, open_scan
+from gpums.cli.sampling import sample_of
+from gpums.cli.scan import AXIS_NAMES, Scan, class_options, in_order, linked_axes, open_scan
 from gpums.cli.table import class_rows, fitted_counts
 from gpums.cli.targets import Inputs, check_side_target, make_room
 from gpums.errors import GpumsError
+
+_MAX_HELD_BYTES = 1 << 28  # past this, even small inputs stay on disk
 
 
 def run(arguments: Namespace) -> int:
@@ -22,17 +25,22 @@ def run(arguments: Namespace) -> int:
     check_side_target(target, (".json",), inputs, arguments.overwrite)
     results.check_results(arguments, inputs)
     with connected(arguments), taking_notes() as notes:
-        scans = _alike([open_scan(source, arguments) for source in sources], arguments)
+        scans = _alike(_opened(sources, arguments), arguments)
         notes += [note for scan in scans for note in scan.image.notes]
         files = [file for scan in scans for file in scan.image.files]
         check_shared([*files, *filter(None, [arguments.mask])], None, arguments)
         make_room(target)
+        parts = scans
+        if arguments.sample:
+            parts = [part for scan in scans for part in sample_of(scan, _fit_axes(arguments))]
+        if len(parts) > len(scans):
+            notes.append("the model and the counts come from a sample of the blocks")
         with progress("fitting"):
-            named = fit_scans(scans, arguments)
+            named = fit_scans(parts, arguments)
         results.save_text(target, json.dumps(named.to_dict(), indent=1) + "\n")
         counts, axes = fitted_counts(named)
         # A sum over files or time points is no volume.
-        measurable = len(scans) == 1 and ("T" in axes or "T" not in scans[0].axes)
+        measurable = len(parts) == 1 and ("T" in axes or "T" not in scans[0].axes)
         rows = class_rows(named, counts, axes, scans[0].image if measurable else None, True)
         if arguments.report:
             report = Path(arguments.report)
@@ -47,12 +55,24 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
+def _opened(sources: Sequence[str], arguments: Namespace) -> list[Scan]:
+    scans, held = [], 0
+    for source in sources:
+        scans.append(open_scan(source, arguments, lazy=held > _MAX_HELD_BYTES))
+        held += scans[-1].data.nbytes
+    return scans
+
+
+def _fit_axes(arguments: Namespace) -> str:
+    """The axes along which everything that is fitted together has the same length."""
+    return "CS" + linked_axes(arguments)
+
+
 def _alike(scans: Sequence[Scan], arguments: Namespace) -> list[Scan]:
     """The scans with the same axes, once it is clear that they can share their fits."""
     first, names = scans[0], AXIS_NAMES | {"S": "colour channels"}
-    same = "CS" + ("TZ" if arguments.per_slice else "T" * arguments.per_time)
     for scan in scans[1:]:
-        for axis in same:
+        for axis in _fit_axes(arguments):
             if (has := scan.sizes.get(axis, 1)) != (needs := first.sizes.get(axis, 1)):
                 raise GpumsError(
                     f"{first.image.path} has {needs} {names[axis]} and {scan.image.path} has "

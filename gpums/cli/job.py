@@ -1,7 +1,6 @@
 """From one input to one file of labels."""
 
-import hashlib
-import json
+import glob
 import os
 from argparse import Namespace
 from collections.abc import Iterable
@@ -19,7 +18,7 @@ from gpums.cli.models import NamedModel, label_scan, match, segment_scan
 from gpums.cli.results import Outcome, save_report, settings_of
 from gpums.cli.scan import Scan, open_scan
 from gpums.cli.table import TABLE_AXES, class_rows, fitted_counts
-from gpums.cli.targets import Inputs, check_labels_target, make_room
+from gpums.cli.targets import Inputs, check_labels_target, digest, input_id, make_room
 from gpums.cli.values import mode_dtype, with_values
 from gpums.errors import GpumsError
 from gpums.io.image import align_axes
@@ -140,15 +139,6 @@ def _record(
     }
 
 
-def input_id(source: str) -> str:
-    """Tells inputs of the same name apart, without giving away where they are."""
-    return _digest(source if "://" in source else str(Path(source).resolve()))
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
-
-
 def _fingerprint(
     files: Iterable[str], given: NamedModel | None, arguments: Namespace
 ) -> dict[str, str]:
@@ -156,11 +146,12 @@ def _fingerprint(
     states = []
     for name in files:
         inside = [Path(folder, file) for folder, _, names in os.walk(name) for file in names]
-        for path in sorted(inside) or [Path(name)]:
+        matches = [Path(match) for match in glob.glob(name)]  # noqa: PTH207  (a mask's pattern)
+        for path in sorted(inside or matches) or [Path(name)]:
             status = path.stat() if path.exists() else None  # a URL has none
             states.append([str(path), status and [status.st_size, status.st_mtime_ns]])
     return {
-        "input": _digest(states),
-        "settings": _digest([settings_of(arguments), given and given.to_dict()]),
+        "input": digest(states),
+        "settings": digest([settings_of(arguments), given and given.to_dict()]),
         "gpums version": __version__,
     }

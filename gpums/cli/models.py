@@ -71,12 +71,11 @@ def given_model(arguments: Namespace) -> NamedModel | None:
 
 def fit_scans(scans: Sequence[Scan], arguments: Namespace) -> NamedModel:
     """One model for scans that have the same axes."""
-    first, options = scans[0], fit_options(scans[0], arguments)
-    masks = [scan.mask for scan in scans]
     if len({scan.ignore_value for scan in scans}) > 1:
-        options["ignore_value"], masks = None, [_without_padding(scan) for scan in scans]
-    model = fit_many([scan.data for scan in scans], masks=masks, **options)
-    return _named(model, first, arguments)
+        scans = [scan.ignoring(None) for scan in scans]
+    images, masks = [scan.data for scan in scans], [scan.mask for scan in scans]
+    model = fit_many(images, masks=masks, **fit_options(scans[0], arguments))
+    return _named(model, scans[0], arguments)
 
 
 def segment_scan(scan: Scan, arguments: Namespace) -> tuple[NamedModel, Any]:
@@ -96,14 +95,6 @@ def _named(model: Model, scan: Scan, arguments: Namespace) -> NamedModel:
     if arguments.ignore_value is None:  # one file's padding value may be another's data
         model = replace(model, ignore_value=None)
     return NamedModel(model, scan.axes, scan.image.channel_names).merged(arguments.merge)
-
-
-def _without_padding(scan: Scan) -> Any:
-    if scan.ignore_value is None:
-        return scan.mask
-    measured = scan.data != scan.ignore_value
-    measured = measured.any(-1, keepdims=True) if "S" in scan.axes else measured
-    return measured if scan.mask is None else measured & (scan.mask != 0)
 
 
 def match(named: NamedModel, scan: Scan) -> tuple[NamedModel, Scan]:
@@ -135,6 +126,8 @@ def match(named: NamedModel, scan: Scan) -> tuple[NamedModel, Scan]:
             )
     if "C" in named.fit_letters or (model.channel_axis is not None and named.channel_names):
         named = _in_channel_order(named, scan)
+    if model.ignore_value is not None and scan.ignore_value is not None:
+        scan = scan.ignoring(model.ignore_value)
     return _on_axes(named, scan)
 
 

@@ -33,6 +33,17 @@ class Scan:
         mask = None if self.mask is None else align_axes(self.mask, self.axes, axes)
         return replace(self, axes=axes, data=align_axes(self.data, self.axes, axes), mask=mask)
 
+    def ignoring(self, value: float | None) -> "Scan":
+        """With `value` as its `ignore_value`. The one that it had moves into the mask."""
+        if self.ignore_value in (None, value):
+            return replace(self, ignore_value=value)
+        mask = self.data != self.ignore_value
+        if "S" in self.axes:
+            mask = mask.any(self.axes.index("S"), keepdims=True)
+        return replace(
+            self, ignore_value=value, mask=mask if self.mask is None else mask & self.mask
+        )
+
     def joined(self) -> "Scan":
         """With its channels taken as the samples of one colour."""
         if "C" not in self.axes:
@@ -52,7 +63,7 @@ def in_order(axes: str) -> str:
     return "".join(axis for axis in AXES if axis in axes)
 
 
-def open_scan(path: str, arguments: Namespace) -> Scan:
+def open_scan(path: str, arguments: Namespace, lazy: bool = False) -> Scan:
     image = read_image(
         path,
         image=arguments.image,
@@ -60,7 +71,7 @@ def open_scan(path: str, arguments: Namespace) -> Scan:
         spacing=arguments.spacing,
         shape=arguments.shape,
         dtype=arguments.dtype,
-        lazy=on_cluster(arguments),
+        lazy=lazy or on_cluster(arguments),
     )
     picked: tuple[str, ...] = ()
     if (channel := arguments.channel) is not None:
@@ -68,16 +79,21 @@ def open_scan(path: str, arguments: Namespace) -> Scan:
         picked = next((pair for pair in known if channel in pair), (channel,))
         image = image.select_channel(channel)
     mask = None if arguments.mask is None else read_mask(arguments.mask, image)
-    ignore_value = image.padding if arguments.ignore_value is None else arguments.ignore_value
     long = "".join(axis for axis, size in image.sizes.items() if size != 1)
-    scan = Scan(image, image.axes, image.data, mask, ignore_value, picked)
+    scan = Scan(image, image.axes, image.data, mask, image.padding, picked)
     scan = scan.aligned(in_order(long + "YX"))
-    return scan.joined() if arguments.joint else scan
+    scan = scan.joined() if arguments.joint else scan
+    return scan if arguments.ignore_value is None else scan.ignoring(arguments.ignore_value)
+
+
+def linked_axes(arguments: Namespace) -> str:
+    """The axes along which thresholds may drift."""
+    return "TZ" if arguments.per_slice else "T" if arguments.per_time else ""
 
 
 def fit_options(scan: Scan, arguments: Namespace) -> dict[str, Any]:
     """One model spans Z and T, each channel has its own, and colours are fitted jointly."""
-    linked = "TZ" if arguments.per_slice else "T" if arguments.per_time else ""
+    linked = linked_axes(arguments)
     positions = {axis: position for position, axis in enumerate(scan.axes)}
     return class_options(arguments) | {
         "ignore_value": scan.ignore_value,

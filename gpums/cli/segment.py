@@ -12,12 +12,19 @@ from gpums.cli import results
 from gpums.cli.arguments import FITTING, given
 from gpums.cli.cluster import connected, on_cluster
 from gpums.cli.console import EXPECTED_ERRORS, cause_of, say, say_error
-from gpums.cli.job import input_id, outcome_of, segment_file
+from gpums.cli.job import outcome_of, segment_file
 from gpums.cli.models import NamedModel, given_model
 from gpums.cli.processes import process_map
 from gpums.cli.results import Outcome
 from gpums.cli.scan import class_options
-from gpums.cli.targets import Inputs, batch_targets, check_side_target, is_batch
+from gpums.cli.targets import (
+    Inputs,
+    batch_targets,
+    check_side_target,
+    input_id,
+    is_batch,
+    without_own_labels,
+)
 from gpums.errors import GpumsError
 from gpums.io.write import output_suffix, read_record
 
@@ -30,9 +37,11 @@ def run(arguments: Namespace) -> int:
     _check_options(arguments)
     batch = is_batch(arguments)
     sources = list(dict.fromkeys(arguments.inputs))
-    inputs = Inputs([*sources, arguments.mask, arguments.model])
     output = Path(arguments.output)
+    if batch:
+        sources = without_own_labels(sources, output)
     targets = batch_targets(sources, output, arguments.format) if batch else [output]
+    inputs = Inputs([*sources, arguments.mask, arguments.model])
     results.check_results(arguments, inputs)
     model = given_model(arguments)
     model = model and model.merged(arguments.merge)

@@ -79,6 +79,7 @@ def _limits(fit: Any, number: int, own_range: bool) -> tuple[Any, Any]:
     lowest, highest = fit.range if own_range and fit.range else (None, None)
     low, high = [None, *fit.thresholds.tolist(), None][number : number + 2]
     if fit.dtype and np.dtype(fit.dtype).kind != "f":
+        lowest, highest = (end if end is None else int(end) for end in (lowest, highest))
         low = None if low is None else math.floor(low) + 1
         high = None if high is None else math.floor(high)
     return lowest if low is None else low, highest if high is None else high

@@ -1,11 +1,13 @@
 """Where results go, and what they may replace."""
 
+import hashlib
 import json
 import os
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from gpums.errors import GpumsError
 from gpums.io.read import is_image_file
@@ -74,6 +76,28 @@ def is_batch(arguments: Namespace) -> bool:
             if not ours and is_image_file(entry):
                 raise GpumsError(f"{name} holds images, such as {entry.name}: {hint}")
     return True
+
+
+def input_id(source: str) -> str:
+    """Tells inputs of the same name apart, without giving away where they are."""
+    return digest(source if "://" in source else str(Path(source).resolve()))
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def without_own_labels(inputs: list[str], folder: Path) -> list[str]:
+    """When results lie beside the inputs, the same glob also finds them the second time."""
+    ours = [
+        name
+        for name in inputs
+        if "_labels." in name and Path(name).resolve().is_relative_to(folder.resolve())
+    ]
+    known = set(map(input_id, inputs)) if ours else set()
+    records = {name: output_suffix(Path(name)) and read_record(Path(name)) for name in ours}
+    made_from = {name: record["input_id"] for name, record in records.items() if record}
+    return [name for name in inputs if made_from.get(name) not in known]
 
 
 def batch_targets(inputs: Sequence[str], folder: Path, extension: str | None) -> list[Path]:

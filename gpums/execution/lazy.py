@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.core import flatten
 
+from gpums.backend.cuda.device import array_module
 from gpums.backend.threads import as_worker
 from gpums.backend.types import Array
 from gpums.execution.schedule import compute, stream
@@ -90,16 +91,19 @@ def _map_blocks(
 ) -> da.Array:
     """`function(block, *other blocks, start)` on each block, whose first voxel is at `start`."""
     edges = [np.cumsum((0, *sizes)) for sizes in array.chunks]
-    task = partial(_at_block, function, edges)
+    task = partial(_at_block, function, edges, layout.get("drop_axis"))
     return da.map_blocks(task, array, *others, name=f"gpums-{uuid.uuid4().hex}", **layout)
 
 
 def _at_block(
     function: Callable[..., Any],
     edges: list[np.ndarray],
+    dropped: int | None,
     *blocks: Array | None,
     block_id: tuple[int, ...] = (),
 ) -> Any:
+    if dropped is not None:  # Dask numbers the blocks of the result
+        block_id = (*block_id[:dropped], 0, *block_id[dropped:])
     with as_worker():
         return function(*blocks, _start(edges, block_id))
 
@@ -122,7 +126,7 @@ def label_blocks(voxels: "Voxels", label_block: Callable[..., Array], dtype: Any
     image = voxels.image
     like = getattr(image, "_meta", image)
     ndim = image.ndim - (voxels.channel_axis is not None)
-    meta = np.empty_like(like, dtype, subok=False, shape=(0,) * ndim)
+    meta = array_module(like).empty((0,) * ndim, dtype)
     return _map_blocks(
         label_block, *aligned(voxels), drop_axis=voxels.channel_axis, dtype=dtype, meta=meta
     )

@@ -3,6 +3,7 @@
 import sys
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from dask.optimization import cull
 from dask.threaded import get as get_on_threads
 
 from gpums.backend.threads import cpu_count
+from gpums.errors import GpumsError
 from gpums.execution.progress import watcher
 
 Graph = dict[Any, Any]
@@ -104,9 +106,10 @@ def _stream_from_cluster(
     heavy: bool,
 ) -> None:
     """At most two windows of work are out, so neither tasks nor results pile up on the cluster."""
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
 
-    running, bundles = as_completed(loop=client.loop), {}
+    running = as_completed(loop=client.loop)
+    bundles: dict[Any, list[Any]] = {}
     name, sent, window = f"gpums-{uuid.uuid4().hex}", 0, 0
     try:
         while sent < len(keys) or bundles:
@@ -126,6 +129,10 @@ def _stream_from_cluster(
             for future, combined in zip(futures, client.gather(futures), strict=True):
                 deliver(bundles.pop(future.key), combined)
                 future.release()
+    except KilledWorker as error:
+        raise GpumsError("workers keep dying on the same blocks: give them more memory") from error
+    except CancelledError as error:
+        raise GpumsError("the Dask scheduler went away, or cancelled the job") from error
     finally:
         for future in list(running.futures):  # after a fault
             future.release()
@@ -140,8 +147,14 @@ def _bundled(
     keys = [key for some in bundles.values() for key in some]
     part, needs = cull(graph, keys)
     shared = set(needs[keys[0]])  # as a rule, the recipe for reading the file
-    alone = len(keys) > len(bundles) and len(part) == len(keys) + len(shared)
-    if not alone or futures_of(part):
+    # Persisted blocks are dependencies that the graph itself does not hold.
+    alone = (
+        len(part) == len(keys) + len(shared)
+        and all(getattr(part[key], "dependencies", None) == shared for key in keys)
+        and not any(getattr(part[key], "dependencies", None) for key in shared)
+        and not futures_of([part[key] for key in shared])
+    )
+    if not alone or len(keys) == len(bundles):
         return part | {name: (combine, some) for name, some in bundles.items()}
     return {
         name: (partial(_in_turn, {key: part[key] for key in (*shared, *some)}, some, combine),)

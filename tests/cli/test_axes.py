@@ -1,5 +1,6 @@
 """What the axes mean for a fit, and how a saved model meets other files."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import gpums as library
+from gpums.io.read import read_image
+from gpums.io.readers import source
 from tests.cli.support import phantom, save
 
 COLOURS = ((20, 30, 40), (200, 40, 40), (60, 220, 200))
@@ -150,3 +153,32 @@ def test_data_far_from_the_model_warns(gpums):
     gpums("segment b.npy out.npy --model m.json")
     assert gpums.err.startswith("warning: ")
     assert "far outside" in gpums.err
+
+
+def test_fit_on_a_sample_reads_a_part(gpums, monkeypatch):
+    monkeypatch.setattr(source, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 20 * 24)
+    image, truth = two_stains((64, 20, 24))
+    save("in.tif", image, "CZYX")
+    save("mask.tif", np.ones((20, 24), np.uint8))
+    model = gpums.json("fit in.tif m.json --sample --mask mask.tif")["model"]
+    assert "sample" in gpums.err
+    assert [sum(fit["counts"]) for fit in model["fits"]] == [16 * 20 * 24] * 2
+    assert_array_equal(library.Model.load("m.json").apply(image), truth)
+
+
+def test_padding_is_left_out_beside_an_ignored_value(gpums, any_size, monkeypatch):
+    def padded(path, **options):
+        return replace(read_image(path, **options), padding={"a.npy": 1, "b.npy": 2}[path])
+
+    monkeypatch.setattr("gpums.cli.scan.read_image", padded)
+    image, truth = phantom((30, 30))
+    image[0], truth[:2] = 0, 0
+    for name, padding in (("a.npy", 1), ("b.npy", 2)):
+        image[1] = padding
+        np.save(name, image)
+    rows = gpums.json("fit a.npy b.npy both.json")["classes"]
+    assert sum(row["voxels"] for row in rows) == 2 * 29 * 30
+    gpums("segment a.npy a_out.npy --ignore-value 0")
+    gpums("segment b.npy b_out.npy --model a_out.npy")
+    assert_array_equal([np.load("a_out.npy"), np.load("b_out.npy")], [truth, truth])

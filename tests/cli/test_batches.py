@@ -93,3 +93,10 @@ def test_folders_of_slices_are_stacks(gpums):
     truths = scans("s1/1.tif", "s1/2.tif", "s2/1.tif", "s2/2.tif")
     gpums("segment s1 s2/ out --format npy")
     assert_array_equal(np.load("out/s2_labels.npy"), truths[2:])
+
+
+def test_the_same_glob_again_passes_over_its_own_results(gpums):
+    scans("a.tif", "b.tif")
+    gpums("segment a.tif ./")
+    gpums("segment a.tif a_labels.ome.tif b.tif . --skip-existing")
+    assert sorted(contents()) == ["a.tif", "a_labels.ome.tif", "b.tif", "b_labels.ome.tif"]

@@ -37,10 +37,8 @@ def check(sizes: dict[str, int], dtype: np.dtype) -> None:
 
 
 def write(path: Path, labels: Labels, describe: Describe) -> None:
-    first = min("CTZYX".index(axis) for axis in labels.axes)
-    # A NIfTI input's fourth axis stays the fourth, whatever it was taken for.
-    axes = "CZYX" if first == 0 and "T" not in labels.axes else "CTZYX"[first:]
-    labels = labels.aligned(axes)
+    if labels.image.nifti_header is None:  # or else the axes stay where the input has them
+        labels = labels.aligned("CTZYX"[min("CTZYX".index(axis) for axis in labels.axes) :])
     with tempfile.TemporaryFile(dir=path.parent) as voxels:
         write_voxels(voxels, labels)
         voxels.seek(0)

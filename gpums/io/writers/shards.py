@@ -8,6 +8,7 @@ import json
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import google_crc32c
 import imagecodecs
@@ -63,7 +64,7 @@ class ShardedArray:
             for position in np.ndindex(*grid):
                 corner = tuple(n * size for n, size in zip(position, self.chunk, strict=True))
                 if (chunk := block[box_at(corner, self.chunk)]).size:
-                    chunk = padded(chunk, self.chunk).astype(little_endian, copy=False)
-                    encoded = imagecodecs.zstd_encode(chunk, _ZSTD_LEVEL)
+                    voxels: Any = padded(chunk, self.chunk).astype(little_endian, copy=False)
+                    encoded = imagecodecs.zstd_encode(voxels, _ZSTD_LEVEL)
                     index[position] = file.tell(), file.write(encoded)
             file.write(index.tobytes() + struct.pack("<I", google_crc32c.value(index.tobytes())))

@@ -80,12 +80,12 @@ def _compressed(
     piece: tuple[int, int], tiled: bool, block: np.ndarray, start: Start
 ) -> list[tuple[Start, bytes]]:
     *first_page, top, left = start
-    pieces = []
+    pieces: list[Any] = []
     for page in np.ndindex(*block.shape[: len(first_page)]):
         plane, at = block[page], tuple(a + b for a, b in zip(first_page, page, strict=True))
         for y in range(0, plane.shape[0], piece[0]):
             for x in range(0, plane.shape[1], piece[1]):
-                part = plane[y : y + piece[0], x : x + piece[1]]
+                part: Any = plane[y : y + piece[0], x : x + piece[1]]
                 part = padded(part, piece + part.shape[2:] if tiled else part.shape)
                 index = (*at, (top + y) // piece[0], (left + x) // piece[1])
                 pieces.append((index, imagecodecs.deflate_encode(part, 1)))

@@ -1,0 +1,34 @@
+"""A few blocks from all over a large scan, for `gpums fit --sample`."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpums.cli.scan import Scan
+from gpums.prepare.patches import scattered
+
+SAMPLE_BLOCKS = 16
+
+
+def sample_of(scan: Scan, whole_axes: str) -> list[Scan]:
+    """Parts of the scan that each span `whole_axes`, or the scan itself if it is small."""
+    if isinstance(scan.data, np.ndarray):
+        return [scan]
+    cut = [position for position, axis in enumerate(scan.axes) if axis not in whole_axes]
+    grid = [scan.data.numblocks[position] for position in cut]
+    if math.prod(grid) <= SAMPLE_BLOCKS:
+        return [scan]
+    parts = []
+    for number in scattered(math.prod(grid), SAMPLE_BLOCKS):
+        box = [slice(None)] * len(scan.axes)
+        for position, index in zip(cut, np.unravel_index(number, grid), strict=True):
+            sizes = scan.data.chunks[position]
+            box[position] = slice(sum(sizes[:index]), sum(sizes[: index + 1]))
+        mask = scan.mask
+        if mask is not None:
+            mask = mask[
+                tuple(b if n > 1 else slice(None) for b, n in zip(box, mask.shape, strict=True))
+            ]
+        parts.append(replace(scan, data=scan.data[tuple(box)], mask=mask))
+    return parts
