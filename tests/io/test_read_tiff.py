@@ -162,6 +162,12 @@ def test_three_or_four_slices_are_not_colour(path, count):
     check(path, data, "SYX", axes="SYX")
 
 
+def test_many_channels_without_names_may_be_slices(path):
+    tifffile.imwrite(path, noise(12, 8, 9), imagej=True)
+    assert "--axes ZYX" in check(path, noise(12, 8, 9), "CYX").notes[0]
+    assert read_image(path, axes="ZYX").notes == ()
+
+
 def test_alpha_is_not_a_channel(path):
     data = noise(8, 9, 4, dtype=np.uint8)
     tifffile.imwrite(path, data, photometric="rgb")

@@ -22,6 +22,10 @@ def axis_letters(names: Iterable[object]) -> str:
 
 def guess_axes(image: Image) -> Image:
     """Name each "?" where the shape leaves little doubt, and otherwise ask for --axes."""
+    if image.axes == "CYX" and image.sizes["C"] > MOST_CHANNELS and not image.channel_names:
+        # tifffile calls the first axis C in ImageJ and OME files, unless it is told otherwise.
+        note = f"the file calls its {image.sizes['C']} planes channels; for slices, give --axes ZYX"
+        return replace(image, notes=(*image.notes, note))
     if "?" not in image.axes:
         return image
     source, shape, letters, notes = image.data, image.data.shape, list(image.axes), image.notes
