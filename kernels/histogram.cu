@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(1024, 1) histogram(
         }
         hits = 0;
     };
-    walk_row<MASKED ? 2 : 4, MASKED>(values, mask, length, parts, count, reconsider_common);
+    walk_row<MASKED ? 2 : WINDOWED ? 3 : 4, MASKED>(values, mask, length, parts, count, reconsider_common);
     if (held + hits) counts.add(common, held + hits);
     __syncthreads();
 

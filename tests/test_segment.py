@@ -213,6 +213,7 @@ def test_one_class_says_so():
         (IMAGE, {"per_axis": "z"}, "per_axis"),
         (IMAGE, {"per_axis": 0, "channel_axis": -3}, "different axes"),
         (np.zeros((1_000_001, 1), "u1"), {"per_axis": 0}, "limit"),
+        (np.ones(3), {"channel_axis": 0}, "single voxel"),
         (IMAGE, {"device": "gpu"}, "device"),
         (IMAGE, {"spatial_radius": -1}, "spatial_radius"),
     ],

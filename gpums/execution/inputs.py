@@ -37,6 +37,8 @@ def voxels_of(
     fit_axes = tuple(check_axis(axis, image.ndim, "per_axis") for axis in fit_axes)
     if channel_axis is not None:
         channel_axis = check_axis(channel_axis, image.ndim, "channel_axis")
+        if image.ndim == 1:
+            raise GpumsError("the image is a single voxel; it needs an axis beside channel_axis")
     if len({*fit_axes, channel_axis}) <= len(fit_axes):
         raise GpumsError("per_axis, independent_axis and channel_axis must name different axes")
     if (fits := math.prod(image.shape[axis] for axis in fit_axes)) > MAX_FITS:
