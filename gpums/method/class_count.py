@@ -51,8 +51,10 @@ def split(
     feet: np.ndarray,
     n_classes: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Add the cuts that remove most variance. The cuts that are there stay."""
+    """Add the cuts that remove most variance. The clear cuts that are there stay."""
     sums = _Sums(levels, body)
+    clear = _is_clear(sums, centres, cuts)
+    centres, cuts = centres[np.append(True, clear) & np.append(clear, True)], cuts[clear]
     found = levels.searchsorted(cuts, "right")
     spare = levels.searchsorted(feet, "right").tolist()
     edges = [0, *found.tolist(), len(levels)]
@@ -122,6 +124,14 @@ class _Sums:
     def _mean(self, start: int, stop: int) -> float:
         size = max(self.sizes[stop] - self.sizes[start], 1)
         return float((self.moments[stop] - self.moments[start]) / size)
+
+
+def _is_clear(sums: _Sums, centres: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Whether the density at each cut is at most half of that at the denser centre beside it."""
+    places, reach = np.array([centres[:-1], cuts, centres[1:]]), np.diff(centres) / 8
+    above = sums.sizes[sums.levels.searchsorted(places + reach, "right")]
+    dark, middle, bright = above - sums.sizes[sums.levels.searchsorted(places - reach)]
+    return middle <= np.maximum(dark, bright) / 2
 
 
 def _relaxed(sums: _Sums, bounds: np.ndarray, pinned: np.ndarray) -> np.ndarray:

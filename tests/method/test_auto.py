@@ -164,6 +164,16 @@ def test_given_classes_finds_objects_too_rare_for_the_default():
     assert_finds(stored(image), truth, 1, n_classes=2)
 
 
+@seeds
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+@pytest.mark.parametrize("gap", [200, 250])
+def test_given_classes_separate_phases_that_show_no_valley(count, gap, seed):
+    means = 1000 + gap * np.arange(count)
+    image, _ = mixture(np.random.default_rng(seed), means, 100)
+    found = gpums.fit(stored(image), n_classes=count).thresholds
+    np.testing.assert_allclose(found, means[:-1] + gap / 2, atol=40)
+
+
 def test_given_classes_go_to_large_phases_before_a_small_far_one():
     image, truth = mixture(np.random.default_rng(0), [100, 300, 1e30], 20, [0.5, 0.499, 0.001])
     assert_finds(image, truth, 0.99)
