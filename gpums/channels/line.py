@@ -22,6 +22,7 @@ _THIN = 0.94  # of the variance along one axis: the colours are four times as lo
 _OVERLAP = 0.03  # of the smaller of two classes, that a threshold on the line may get wrong
 _OFF_LINE = 3  # standard deviations
 _MAIN_SHARE = 0.8
+_FEWEST_LEVELS = 17  # the grey rule takes fewer for labels, each a class of its own
 _FINEST_STEP = 1e-5  # of the spread; a finer rounding leaves no comb in a histogram
 
 
@@ -68,7 +69,7 @@ def _in_order(groups: Sequence[np.ndarray], axis: np.ndarray) -> bool:
 def cut_line(
     backend: Backend, space: Space, rows: Sequence[np.ndarray], axis: np.ndarray, options: Options
 ) -> list[tuple[Regions, Bandwidth]] | None:
-    """The grey rule on each row's points, or None if they have too few levels for `n_classes`."""
+    """The grey rule on each row's points, or None if they have too few levels for it."""
     to_grey = 1 / np.abs(space.basis @ axis).sum()  # a weighted mean of the channels
     rounded = space.step > _FINEST_STEP * space.unit
     scale = to_grey / space.step if rounded else 1.0
@@ -76,7 +77,7 @@ def cut_line(
     for row, points in zip(levels, rows, strict=True):
         row[: len(points)] = points @ axis * scale
     levels = levels.round() if rounded else levels
-    if options.n_classes and len(np.unique(levels[np.isfinite(levels)])) < options.n_classes:
+    if len(np.unique(levels[np.isfinite(levels)])) < max(options.n_classes or 0, _FEWEST_LEVELS):
         return None
     bandwidth = options.bandwidth
     given = bandwidth if isinstance(bandwidth, CCA) else bandwidth / space.unit * scale

@@ -19,9 +19,10 @@ def link(space: Space, runs: Sequence[np.ndarray]) -> list[np.ndarray]:
     from scipy.optimize import linear_sum_assignment
 
     known, numbers = runs[0], [np.arange(len(runs[0]))]
+    usual = _spacing(space.place(max(runs, key=len))) or np.inf
     for modes in runs[1:]:
         places, before = space.place(modes), space.place(known)
-        gate = max(_spacing(places), _spacing(before)) / 2 or np.inf
+        gate = (max(_spacing(places), _spacing(before)) or usual) / 2
         matches = []
         for gain in _GAINS:
             drifted = space.place(known * gain)

@@ -17,7 +17,9 @@ from gpums.backend.types import Array, Piece
 from gpums.execution.block import Block, Box
 from gpums.execution.voxels import Voxels
 
-SAMPLE_VOXELS = 1 << 16  # a class of 0.1% still has dozens in it
+FEWEST_SAMPLED = 1 << 15  # a class of 0.1% still has dozens in it
+MOST_SAMPLED = 1 << 17
+_SHARE = 8  # between those, one voxel in this many
 _SAMPLE_VALUES = 1 << 24  # over all fits and channels; past it each fit has fewer
 _MIN_SAMPLE_VOXELS = 1 << 8
 _MAX_PICKS = 1 << 22  # with more runs, going through the usable voxels is quicker
@@ -28,8 +30,9 @@ Picked = list[tuple[int, np.ndarray, np.ndarray]]  # a fit, the voxels' numbers,
 def sample(sources: Sequence[Voxels]) -> list[np.ndarray]:
     """For each fit, usable voxels drawn evenly from all `sources`, as (voxels, channels)."""
     fits, channels = math.prod(sources[0].fit_shape), sources[0].channels or 1
-    wanted = min(max(_SAMPLE_VALUES // (fits * channels), _MIN_SAMPLE_VOXELS), SAMPLE_VOXELS)
     total = sum(source.image.size for source in sources) // (fits * channels)
+    affordable = max(_SAMPLE_VALUES // (fits * channels), _MIN_SAMPLE_VOXELS)
+    wanted = min(max(total // _SHARE, FEWEST_SAMPLED), MOST_SAMPLED, affordable)
     strides = np.full(fits, -(-total // wanted))  # 0 once a fit has enough
     samples = [np.empty((0, channels), sources[0].dtype)] * fits
     while strides.any():
@@ -46,7 +49,7 @@ def sample(sources: Sequence[Voxels]) -> list[np.ndarray]:
             samples[fit] = np.concatenate([samples[fit][:0], *found[fit]])
             # Where a mask leaves few, look again more closely.
             count, stride = len(samples[fit]), int(strides[fit])
-            enough = stride == 1 or 4 * count >= wanted
+            enough = stride == 1 or 3 * count >= wanted
             strides[fit] = 0 if enough else max(stride * (count + 3) // wanted, 1)
     return samples
 

@@ -14,21 +14,20 @@ from gpums.backend.types import Piece, leading_bits
 from gpums.channels.fit import ChannelFit, label_piece, palettes_of
 from gpums.channels.line import cut_line, find_line
 from gpums.channels.link import follow, link
-from gpums.channels.sample import SAMPLE_VOXELS, sample
+from gpums.channels.sample import FEWEST_SAMPLED, MOST_SAMPLED, sample
 from gpums.errors import GpumsError
 from gpums.execution.block import Block, Box
 from gpums.execution.voxels import Voxels
 from gpums.levels.solve import nothing_usable
 from gpums.method.bandwidth import CCA, Bandwidth
 from gpums.method.body import SMALLEST_SHARE, smallest_class
-from gpums.method.cells import distinct, thinned
+from gpums.method.cells import distinct, numbered, thinned
 from gpums.method.clusters import choose_bandwidth, find_clusters
 from gpums.method.colours import (
     Regions,
     colour_bandwidth,
     find_colours,
     mode_of,
-    numbered,
     regions_of,
     with_count,
 )
@@ -39,7 +38,7 @@ from gpums.options import Options
 
 MAX_CHANNELS = 2048
 MAX_CLASSES = 4096
-_RUNS = 8  # along per_axis, the classes are found afresh at most this many times
+_RUNS = 32  # along per_axis, the classes are found afresh at most this many times
 _BASIN_STRAYS = 1e-3
 _BASIN_PROTOTYPES = 512
 
@@ -127,7 +126,7 @@ class _Solver:
                 found = len(distinct(self.space.place(part), np.ones(len(part))).points)
                 if found >= (count or 1):
                     return candidates
-        sampled = " among the sampled voxels" * (4 * len(colours) >= SAMPLE_VOXELS)
+        sampled = " among the sampled voxels" * (3 * len(colours) >= FEWEST_SAMPLED)
         raise GpumsError(
             f"cannot make {count} classes: there are only {found} distinct colours{sampled}"
         )
@@ -151,9 +150,10 @@ class _Solver:
     ) -> np.ndarray:
         """The classes, with those on the line replaced by the grey rule's."""
         options = replace(self.options, n_classes=None)
-        ((regions, _),) = cut_line(self.backend, self.space, [points[on_line]], axis, options) or ()
+        if not (cut := cut_line(self.backend, self.space, [points[on_line]], axis, options)):
+            return classes
         recut = classes.copy()
-        recut[on_line] = classes.max() + 1 + regions.classes(points[on_line])
+        recut[on_line] = classes.max() + 1 + cut[0][0].classes(points[on_line])
         return max(classes, numbered(recut), key=np.max)
 
     def _linked(self) -> list[_Found]:
@@ -161,7 +161,7 @@ class _Solver:
         runs = []
         for own in np.array_split(np.arange(len(self.rows)), min(len(self.rows), _RUNS)):
             rows = [self.rows[row] for row in own]
-            colours = self.space.inliers(_pooled(rows))
+            colours = self.space.inliers(_pooled(rows, FEWEST_SAMPLED))
             points = self.space.place(colours)
             classes, bandwidth = self._natural(points)
             found = self._found(regions_of(points, classes, self.space.grain), bandwidth, colours)
@@ -208,9 +208,9 @@ class _Solver:
         return _by_brightness(_Found(Regions(np.eye(points.shape[1]), *kept), chosen, modes))
 
 
-def _pooled(rows: list[np.ndarray]) -> np.ndarray:
+def _pooled(rows: list[np.ndarray], limit: int = MOST_SAMPLED) -> np.ndarray:
     colours = np.concatenate(rows)
-    return thinned(colours, np.ones(len(colours)), 2 * SAMPLE_VOXELS)[0]
+    return thinned(colours, np.ones(len(colours)), limit)[0]
 
 
 def _least(colours: np.ndarray) -> int:

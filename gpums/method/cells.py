@@ -50,8 +50,13 @@ def centroids(points: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Ce
     members[groups] = np.arange(len(groups))
     means = points[members]
     for column, mean in zip(points.T, means.T, strict=True):
-        mean += np.bincount(groups, (column - mean[groups]) * weights) / totals
+        mean += np.bincount(groups, (column - mean.take(groups)) * weights) / totals
     return Cells(means, totals, groups)
+
+
+def numbered(classes: np.ndarray) -> np.ndarray:
+    """The same groups, numbered without a gap."""
+    return (np.cumsum(np.bincount(classes) > 0) - 1)[classes]
 
 
 def _renumbered(keys: np.ndarray, size: int) -> tuple[np.ndarray, int]:

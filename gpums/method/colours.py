@@ -10,16 +10,30 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, Bandwidth
-from gpums.method.cells import centroids, thinned
-from gpums.method.clusters import choose_bandwidth, grid_cells
+from gpums.method.cells import centroids, distinct, numbered, pooled, thinned
+from gpums.method.clusters import choose_bandwidth
 from gpums.method.modes import find_modes
 from gpums.method.nearest import nearest, prototypes
-from gpums.method.separation import covariance, joined, mean, members, separated, whitening
+from gpums.method.separation import (
+    DEEP,
+    covariance,
+    is_flat_topped,
+    joined,
+    mean,
+    members,
+    separated,
+    whitening,
+)
 
 _POINTS = 2048  # that CCA and mean shift see, as cells or, in many dimensions, as a sample
+_CELLS_A_SIGMA = 2
+_SEEDS_A_SIGMA = 4  # seeds lie closer, because they draw the boundaries
+_SEEDS = 8192
 _STRAY_SHARE = 0.03  # of the smaller of two classes, that prototypes may give to the wrong one
-_PROTOTYPES_A_CLASS = 6
+_PROTOTYPES_A_CLASS = 10
 _FEWEST_TO_JUDGE = 256  # with fewer points no valley is sure, so mean shift alone decides
+_CROWD_POINTS = 8192
+_CROWD_PARTS = 16
 _LLOYD_STEPS = 12
 _MODE_STEPS = 8
 
@@ -43,28 +57,55 @@ def find_colours(
     backend: Backend, points: np.ndarray, sigma: float, grain: np.ndarray, least: int, look: bool
 ) -> np.ndarray:
     """The class of each point. `look` says whether to look for detail finer than `sigma`."""
-    cells, company = grid_cells(points, np.ones(len(points)), sigma)
-    sample, weights = thinned(cells.points, cells.weights, _POINTS)
-    modes = find_modes(backend, sample, weights, sigma, sample, company=company)
-    sizes = np.bincount(modes.of_seed, weights)
-    large = np.flatnonzero((sizes >= least) | (sizes == sizes.max()))
-    basins = large[nearest(sample, modes.centres[large])]
-    basins = np.where(np.isin(modes.of_seed, large), modes.of_seed, basins)
-    if sample is cells.points:
-        classes = np.searchsorted(large, basins)[cells.of_point]
-    else:
-        found = prototypes(sample, weights, np.searchsorted(large, basins), _STRAY_SHARE, 64)
-        classes = numbered(found[1][nearest(points, found[0])])
+    classes = _basins(backend, points, sigma, least)
     if len(points) < _FEWEST_TO_JUDGE:
         return classes
     if look:
         classes = separated(points, classes, grain, least)
+        for own in members(classes):
+            parts = _crowd(points.take(own, 0), grain, least)
+            classes[own] = np.where(parts > 0, classes.max() + parts, classes[own])
     return joined(points, classes, grain, least)
 
 
-def numbered(classes: np.ndarray) -> np.ndarray:
-    """The same groups, numbered without a gap."""
-    return (np.cumsum(np.bincount(classes) > 0) - 1)[classes]
+def _basins(backend: Backend, points: np.ndarray, sigma: float, least: int) -> np.ndarray:
+    """The mode that each point climbs to, or the nearest one that `least` points reach."""
+    seeds = pooled(points, np.ones(len(points)), sigma / _SEEDS_A_SIGMA)
+    cells = pooled(seeds.points, seeds.weights, sigma / _CELLS_A_SIGMA)
+    if len(seeds.points) > _SEEDS:
+        seeds = cells._replace(of_point=cells.of_point[seeds.of_point])
+    sample = thinned(cells.points, cells.weights, _POINTS)
+    starts, weights = sample if len(seeds.points) > _SEEDS else seeds[:2]
+    modes = find_modes(backend, *sample, sigma, starts, company=0.5 / _SEEDS_A_SIGMA)
+    sizes = np.bincount(modes.of_seed + 1, weights)[1:]
+    large = np.flatnonzero((sizes >= least) | (sizes == sizes.max()))
+    basins = np.searchsorted(large, modes.of_seed)
+    strays = ~np.isin(modes.of_seed, large)
+    basins[strays] = nearest(starts[strays], modes.centres[large])
+    if starts is seeds.points:
+        return basins[seeds.of_point]
+    places, owners = prototypes(
+        starts, weights, basins, _STRAY_SHARE, _PROTOTYPES_A_CLASS * len(large)
+    )
+    return numbered(owners[nearest(points, places)])
+
+
+def _crowd(points: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
+    """Phases so many and so close that they overlap along every direction.
+
+    Cut the class into more parts than it has phases, and join those with no deep valley between.
+    """
+    step = -(-len(points) // _CROWD_POINTS)
+    few, whole = points[::step], np.zeros(len(points), np.intp)
+    if len(few) < _FEWEST_TO_JUDGE or not is_flat_topped(few, grain):
+        return whole
+    count = min(
+        _CROWD_PARTS, len(distinct(few[:_FEWEST_TO_JUDGE], np.ones(_FEWEST_TO_JUDGE)).points)
+    )
+    parts = joined(few, with_count(few, whole[::step], count), grain, least, DEEP)
+    if not parts.any():
+        return whole
+    return numbered(nearest(points, centroids(few, np.ones(len(few)), parts).points))
 
 
 def with_count(points: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
@@ -131,15 +172,22 @@ def regions_of(points: np.ndarray, classes: np.ndarray, grain: np.ndarray) -> Re
     """
     ones, identity = np.ones(len(points)), np.eye(points.shape[1])
     centres = centroids(points, ones, classes).points
-    scatter = covariance(points - centres[classes])
+    scatter = covariance(points - centres.take(classes, 0))
     white = whitening(scatter + 1e-6 * np.trace(scatter) * identity, grain)
     white /= np.abs(centres @ white).max() or 1
-    wrong = [
-        np.count_nonzero(nearest(points @ m, centres @ m) != classes) for m in (white, identity)
-    ]
-    metric = white if wrong[0] <= 2 * wrong[1] else identity
+    metric, wrong = white, nearest(points @ white, centres @ white) != classes
+    if wrong.any():
+        plain = nearest(points, centres) != classes
+        metric, wrong = (identity, plain) if 2 * plain.sum() < wrong.sum() else (white, wrong)
+    if not wrong.any():
+        return Regions(metric, centres @ metric, np.arange(len(centres)))
+    # A few points stand for each class, and as many for those of it that need more prototypes.
+    strata = [own for own in members(2 * classes + wrong) if len(own)]
+    drawn = [thinned(own, ones[: len(own)], _POINTS // 2) for own in strata]
+    kept, weights = map(np.concatenate, zip(*drawn, strict=True))
     limit = _PROTOTYPES_A_CLASS * len(centres)
-    return Regions(metric, *prototypes(points @ metric, ones, classes, _STRAY_SHARE, limit))
+    found = prototypes(points[kept] @ metric, weights, classes[kept], _STRAY_SHARE, limit)
+    return Regions(metric, *found)
 
 
 def mode_of(

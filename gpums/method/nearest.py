@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from gpums.method.cells import centroids
+from gpums.method.cells import centroids, numbered
 
 _TILE_PAIRS = 1 << 16  # stays in cache
 _TREE_PAIRS = 1 << 26  # repays loading SciPy
+_ROUNDING = 1e-12
 _MAX_ROUNDS = 24
 
 
@@ -15,20 +16,27 @@ def nearest(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
         from scipy.spatial import KDTree
 
         return KDTree(targets).query(points)[1]
-    origin = np.median(targets, axis=0)
-    offsets = targets - origin
-    halves = (offsets**2).sum(1) / 2
+    origin = np.sort(targets, axis=0)[len(targets) // 2, :, None]
+    offsets = targets - origin.T
+    halves = (offsets**2).sum(1, keepdims=True) / 2
+    # Ranks pick the first of the best, and run along the points, which argmax does not.
+    ranks = np.arange(len(targets), 0, -1, dtype=np.min_scalar_type(len(targets)))[:, None]
     found = np.empty(len(points), np.intp)
-    size = max(_TILE_PAIRS // len(targets), 16)
+    size = max(_TILE_PAIRS // len(targets), 64)
     for start in range(0, len(points), size):
         tile = points[start : start + size]
-        scores = (tile - origin) @ offsets.T
+        scores = offsets @ np.subtract(tile.T, origin, order="C")
         scores -= halves
-        best = scores.argmax(1)
+        top = scores.max(0)
+        close = (scores >= top - _ROUNDING * np.abs(top)).view(np.uint8)
+        best = len(targets) - (close * ranks).max(0)
         # The product is quick, but it cannot tell close targets apart far from the origin.
-        squares = np.einsum("ij,ij->i", *[tile - targets[best]] * 2)
-        for index in np.flatnonzero((squares > 0) & (squares < 1e-10 * halves[best])):
-            best[index] = ((targets - tile[index]) ** 2).sum(1).argmin()
+        if np.count_nonzero(close) > len(tile):
+            unsure = np.flatnonzero(close.sum(0) > 1)
+            squares = np.zeros((len(unsure), len(targets)))
+            for own, theirs in zip(tile[unsure].T, targets.T, strict=True):
+                squares += (own[:, None] - theirs) ** 2
+            best[unsure] = squares.argmin(1)
         found[start : start + size] = best
     return found
 
@@ -56,5 +64,5 @@ def prototypes(
             break
         closest[wrong] = groups[wrong]
         closest[wrong[grave]] = len(found) + pair[grave]
-        groups = np.unique(closest, return_inverse=True)[1]
+        groups = numbered(closest)
     return found, owners

@@ -14,8 +14,9 @@ _WIDTHS = (3.0, 6.0, 12.0)  # of the smoothing, in bins; less would make clippin
 _STEPS_A_WIDTH = 1.5  # at least: hides the comb that rounding, or JPEG's colour transform, leaves
 _SURE = 4.0  # standard errors by which a valley must lie below both peaks
 _NEIGHBOURS = 4
-_DEEP = 0.3  # of the lower peak: such a valley parts two phases, whatever the bandwidth says
+DEEP = 0.3  # of the lower peak: such a valley parts two phases, whatever the bandwidth says
 _SHALLOW = 0.9  # a dip to this is enough where mean shift has found two modes
+_EMPTY = 0.1  # in a valley this deep the density says little, and mean shift draws no fair boundary
 
 
 class Valley(NamedTuple):
@@ -25,8 +26,13 @@ class Valley(NamedTuple):
 
 
 def covariance(points: np.ndarray) -> np.ndarray:
-    offsets = points - mean(points)
-    return offsets.T @ offsets / len(points)
+    offsets = _offsets(points)
+    return offsets @ offsets.T / len(points)
+
+
+def _offsets(points: np.ndarray) -> np.ndarray:
+    """From the mean, as (dimensions, n)."""
+    return np.subtract(points.T, mean(points)[:, None], order="C")
 
 
 def mean(points: np.ndarray) -> np.ndarray:
@@ -54,7 +60,7 @@ def separated(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least:
         valley = None
         if len(own) >= 2 * least:
             valley = _deepest(group, _telling_directions(group, grain), grain, least)
-        if valley is None or valley.depth > _DEEP:
+        if valley is None or valley.depth > DEEP:
             classes[own], count = count, count + 1
         else:
             above = group @ valley.direction > valley.cut
@@ -62,10 +68,12 @@ def separated(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least:
     return classes
 
 
-def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
-    """`classes`, with neighbours joined where no valley lies between them.
+def joined(
+    points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int, depth: float = _SHALLOW
+) -> np.ndarray:
+    """`classes`, with neighbours joined where no valley down to `depth` lies between them.
 
-    Across a deep valley, the boundary moves to the valley.
+    Across a nearly empty valley, the boundary moves to its middle.
     """
     groups = dict(enumerate(members(classes)))
     centres = {key: mean(points.take(own, 0)) for key, own in groups.items()}
@@ -74,14 +82,14 @@ def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: in
     while pair := next((p for p in _neighbours(centres) if p not in valleys), None):
         first, second = (points.take(groups[key], 0) for key in pair)
         valley = _between(first, second, grain, least)
-        if valley is not None and valley.depth <= _SHALLOW:
+        if valley is not None and valley.depth <= depth:
             valleys[pair] = valley
             continue
         groups[fresh] = np.concatenate([groups.pop(key) for key in pair])
         del centres[pair[0]], centres[pair[1]]
         centres[fresh], fresh = mean(points.take(groups[fresh], 0)), fresh + 1
     for (a, b), valley in reversed(valleys.items()):
-        if a in groups and b in groups and valley.depth <= _DEEP:
+        if a in groups and b in groups and valley.depth <= _EMPTY:
             both = np.concatenate([groups[a], groups[b]])
             above = points.take(both, 0) @ valley.direction > valley.cut
             if above.any() and not above.all():
@@ -90,6 +98,14 @@ def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: in
     for number, own in enumerate(groups.values()):
         classes[own] = number
     return classes
+
+
+def is_flat_topped(points: np.ndarray, grain: np.ndarray) -> bool:
+    """Whether Mardia's kurtosis is surely below a Gaussian's, as for a crowd of like phases."""
+    z = whitening(covariance(points), grain).T @ _offsets(points)
+    squares, scatter = (z**2).sum(0), z @ z.T / len(points)
+    gaussian = np.trace(scatter) ** 2 + 2 * (scatter**2).sum()
+    return bool((squares**2).mean() < gaussian - _SURE * np.sqrt(8 * gaussian / len(points)))
 
 
 def _neighbours(centres: dict[int, np.ndarray]) -> list[tuple[int, int]]:
@@ -108,9 +124,9 @@ def _telling_directions(points: np.ndarray, grain: np.ndarray) -> np.ndarray:
 
     Skew points at a small phase beside a large one.
     """
-    offsets = points - mean(points)
-    white = whitening(offsets.T @ offsets / len(points), grain)
-    z = white.T @ offsets.T
+    offsets = _offsets(points)
+    white = whitening(offsets @ offsets.T / len(points), grain)
+    z = white.T @ offsets
     weighted = z * (z**2).sum(0)
     kurtosis_axes = np.linalg.eigh(weighted @ z.T)[1]
     return np.column_stack([white, white @ kurtosis_axes, white @ weighted.mean(1)])
@@ -142,8 +158,7 @@ def _deepest(
     along = directions.T @ points.T
     low, high = _ranges(along, least) if span is None else span
     widths = np.where(high > low, high - low, 1) / (_BINS - 2)
-    bins = ((along - low[:, None]) / widths[:, None] + 1).clip(0, _BINS - 1).astype(np.intp)
-    counts = np.array([np.bincount(row, minlength=_BINS) for row in bins])
+    counts = np.array([_histogram(*row) for row in zip(along, low, widths, strict=True)])
     below = counts.cumsum(1)
     allowed = (below >= least) & (len(points) - below >= least)
     if span is not None:
@@ -178,6 +193,17 @@ def _deepest(
 
 def _ranges(along: np.ndarray, least: int) -> np.ndarray:
     """Each row's lowest and highest value, but for strays that are too few to be a class."""
-    strays = least // 2
-    ordered = np.sort(along, axis=1)
-    return ordered[:, [strays, -1 - strays]].T
+    ends = []
+    for row in along:
+        row = np.partition(row, least // 2)  # one place a call, which NumPy vectorises
+        low = row[least // 2]
+        row.partition(-1 - least // 2)
+        ends.append((low, row[-1 - least // 2]))
+    return np.array(ends).T
+
+
+def _histogram(values: np.ndarray, low: float, width: float) -> np.ndarray:
+    """The first and the last bin hold all that lies beyond."""
+    bins = values - (low - width)
+    bins *= 1 / width
+    return np.bincount(bins.clip(0, _BINS - 1, out=bins).astype(np.intp), minlength=_BINS)

@@ -76,8 +76,8 @@ class Space(NamedTuple):
 
 
 def _step(colours: np.ndarray, levels: list[np.ndarray], span: float) -> float:
-    if max(map(len, levels)) <= _FEW_COLOURS:
-        if len(distinct(colours, np.ones(len(colours))).points) <= _FEW_COLOURS:
-            return 0.0
+    few_levels = max(map(len, levels)) <= _FEW_COLOURS
+    if few_levels and len(distinct(colours, np.ones(len(colours))).points) <= _FEW_COLOURS:
+        return 0.0
     gap = min(np.diff(row).min() for row in levels if len(row) > 1)
     return float(min(gap, max(span / _FEW_COLOURS, colours.dtype.kind != "f")))
