@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -90,14 +91,14 @@ def _map_blocks(
     function: Callable[..., Any], array: da.Array, *others: da.Array | None, **layout: Any
 ) -> da.Array:
     """`function(block, *other blocks, start)` on each block, whose first voxel is at `start`."""
-    edges = [np.cumsum((0, *sizes)) for sizes in array.chunks]
+    edges = _edges(array)
     task = partial(_at_block, function, edges, layout.get("drop_axis"))
     return da.map_blocks(task, array, *others, name=f"gpums-{uuid.uuid4().hex}", **layout)
 
 
 def _at_block(
     function: Callable[..., Any],
-    edges: list[np.ndarray],
+    edges: list[Sequence[int]],
     dropped: int | None,
     *blocks: Array | None,
     block_id: tuple[int, ...] = (),
@@ -108,8 +109,18 @@ def _at_block(
         return function(*blocks, _start(edges, block_id))
 
 
-def _start(edges: list[np.ndarray], block_id: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(along[index]) for along, index in zip(edges, block_id, strict=True))
+def _edges(array: da.Array) -> list[Sequence[int]]:
+    """Where the blocks start along each axis. Every task carries this, so keep it short."""
+    return [
+        range(0, sum(sizes), sizes[0])
+        if set(sizes[:-1]) == {sizes[0]} and 0 < sizes[-1] <= sizes[0]
+        else list(accumulate(sizes[:-1], initial=0))
+        for sizes in array.chunks
+    ]
+
+
+def _start(edges: list[Sequence[int]], block_id: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(along[index] for along, index in zip(edges, block_id, strict=True))
 
 
 def _tasks(
@@ -158,7 +169,7 @@ def each_block(
 
     `heavy` says that an outcome can be as large as its block.
     """
-    edges = [np.cumsum((0, *sizes)) for sizes in array.chunks]
+    edges = _edges(array)
     graph, keys = _tasks(work, array)
 
     def receive_some(some: Sequence[Any], outcomes: list[Any]) -> None:

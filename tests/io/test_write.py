@@ -96,6 +96,14 @@ def test_upper_levels_of_a_plane_larger_than_their_blocks(tmp_path):
     check_pyramid(write(tmp_path / "out.zarr", da.from_array(data, 3000), "YX"), data, "YX")
 
 
+@pytest.mark.parametrize("chunks", [(300, 300, 2), (110, 110, 3), (100, 300, 5)])
+def test_npy_from_blocks_of_any_run_length(tmp_path, chunks):
+    data = random_labels((300, 300, 5), np.uint16)
+    found = np.load(write(tmp_path / "out.npy", da.from_array(data, chunks), "ZYX"))
+    assert_array_equal(found, data, strict=True)
+    assert found.flags.f_contiguous == (chunks[0] == 300)
+
+
 def test_png(tmp_path):
     data = random_labels((1, 30, 41))
     with Pillow.open(write(tmp_path / "out.png", da.from_array(data, 16), "ZYX")) as picture:

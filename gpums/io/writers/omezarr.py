@@ -84,8 +84,14 @@ def _pyramid(sizes: dict[str, int]) -> list[Shape]:
 
 def _first_block(shape: Shape, block: Shape) -> Shape:
     """The reader's block where it can be halved and cut into chunks, else one close to it."""
-    pairs = zip(shape[-2:], block[-2:], strict=True)
-    return (*block[:-2], *(n if n == whole else -(-n // 16) * 16 for whole, n in pairs))
+    sides = []
+    for whole, length in zip(shape[-2:], block[-2:], strict=True):
+        unit = 1 << _LEVELS_A_PASS - 1
+        part = -(-length // unit)
+        if part > _CHUNK["X"] and all(part % side for side in range(32, _CHUNK["X"] + 1)):
+            unit = _CHUNK["X"]
+        sides.append(whole if length == whole else -(-length // unit) * unit)
+    return (*block[:-2], *sides)
 
 
 def _upper_block(axes: str, shape: Shape) -> Shape:

@@ -34,8 +34,9 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
     *pages, height, width = labels.data.shape
     *depths, rows, columns = labels.block_shape
     in_strips = (rows, columns) == (height, width) and height * width <= _MAX_STRIP_PLANE
-    piece = (min(height, _TILE), width) if in_strips else (_TILE, _TILE)
-    block = (*depths, _whole_tiles(rows, height), _whole_tiles(columns, width))
+    tile = _tile_side(rows), _tile_side(columns)
+    piece = (min(height, _TILE), width) if in_strips else tile
+    block = (*depths, _in_tiles(rows, tile[0], height), _in_tiles(columns, tile[1], width))
     grid = (*pages, -(-height // piece[0]), -(-width // piece[1]))
     places = np.zeros((*grid, 2), np.int64)  # each piece's offset and length in the spool
 
@@ -72,8 +73,14 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
             )
 
 
-def _whole_tiles(length: int, whole: int) -> int:
-    return whole if length == whole else max(length // _TILE, 1) * _TILE
+def _tile_side(length: int) -> int:
+    """A multiple of 16, as TIFF asks. One that divides the blocks saves cutting them anew."""
+    dividing = [side for side in range(_TILE, _TILE // 4, -16) if length % side == 0]
+    return dividing[0] if dividing else min(-(-length // 16) * 16, _TILE)
+
+
+def _in_tiles(length: int, side: int, whole: int) -> int:
+    return whole if length == whole else max(length // side, 1) * side
 
 
 def _compressed(
