@@ -70,6 +70,16 @@ def test_equal_to_a_local_run(gpums, cluster, series, suffix, monkeypatch):
     assert_as_local(found, series)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    ["--background-radius 8 --spatial-radius 1 --classes 3", "--axes CZYX --joint", "--per-slice"],
+)
+def test_other_fits_equal_local_ones(gpums, cluster, series, flags):
+    gpums(f"segment in.tif here.npy {flags}")
+    gpums(f"segment in.tif there.npy {flags} --scheduler {cluster.scheduler_address}")
+    assert_array_equal(np.load("there.npy"), np.load("here.npy"))
+
+
 def test_fit_by_scheduler_file(gpums, cluster, series):
     Path("scheduler.json").write_text(json.dumps({"address": cluster.scheduler_address}))
     found = gpums.json("fit in.tif m.json --scheduler-file scheduler.json")

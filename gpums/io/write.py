@@ -10,8 +10,7 @@ from gpums.errors import GpumsError
 Record = dict[str, Any]  # the model, settings and class table, which travel with the labels
 Describe = Callable[[], Record]  # to be called after the last block, when the counts are known
 
-# Each module has `check(sizes, dtype)`, `write(path, labels, describe)`, `read_record(path)`
-# and the `SIGNATURES` that its files start with.
+# Each module has `check(sizes, dtype)`, `write(path, labels, describe)` and `read_record(path)`.
 _WRITERS = {
     ".ome.tiff": "tiff",
     ".ome.tif": "tiff",
@@ -52,9 +51,3 @@ def read_record(path: Path) -> Record | None:
     except Exception:  # each library has its own errors for what is not its format
         return None
     return record if isinstance(record, dict) and record.get("format") == "gpums-labels" else None
-
-
-def holds_an_image(path: Path) -> bool:
-    """Whether the file starts as those of its format do."""
-    with path.open("rb") as file:
-        return file.read(16).startswith(writer_for(path).SIGNATURES)

@@ -43,7 +43,7 @@ def test_a_bad_file_stops_no_other(gpums):
 def test_skip_existing_goes_on_and_keeps_the_table_whole(gpums):
     scans("a.tif", "b.tif")
     whole = gpums("segment a.tif b.tif first --csv")
-    gpums("segment a.tif out/")
+    gpums("segment a.tif out")
     before = Path("out/a_labels.ome.tif").stat()
     assert gpums("segment a.tif b.tif out --skip-existing --csv") == whole
     assert Path("out/a_labels.ome.tif").stat().st_ino == before.st_ino

@@ -43,8 +43,9 @@ def test_no_input_is_replaced_under_another_name(gpums, plane):
     gpums("segment in.tif labels.tif")
     Path("soft.tif").symlink_to("labels.tif")
     Path("hard.tif").hardlink_to("labels.tif")
-    for line in ("labels.tif soft.tif", "labels.tif hard.tif", "in.tif soft.tif --mask labels.tif"):
+    for line in ("labels.tif soft.tif", "in.tif soft.tif --mask labels.tif"):
         gpums.refuses(f"segment {line} --overwrite", "is an input")
+    gpums.refuses("segment labels.tif hard.tif --overwrite", "hard.tif")
     gpums.refuses("segment 'label*.tif' labels.tif --overwrite", "is an input")
 
 
@@ -60,11 +61,19 @@ def test_a_glob_without_its_output_destroys_nothing(gpums, suffix, count):
         gpums.refuses(f"{command} {' '.join(names)} --overwrite", names[-1])
 
 
-def test_a_damaged_image_is_not_replaced_either(gpums, plane):
-    Path("last.tif").write_bytes(Path("in.tif").read_bytes()[:100])
+def test_a_damaged_or_misnamed_image_is_not_replaced_either(gpums, plane):
+    Path("last.tif").write_bytes(Path("in.tif").read_bytes()[:5000])
     gpums.refuses("segment in.tif last.tif --overwrite", "did not write")
+    Path("misnamed.tif").write_bytes(imagecodecs.png_encode(plane[:9, :9].copy()))
+    gpums.refuses("segment in.tif misnamed.tif --overwrite", "did not write")
     Path("placeholder.tif").touch()
     gpums("segment in.tif placeholder.tif --overwrite")
+
+
+def test_nor_are_labels_after_a_glob_of_labels(gpums, plane):
+    gpums("segment in.tif a.tif")
+    gpums("segment in.tif b.tif")
+    gpums.refuses("segment a.tif b.tif --overwrite", "both hold labels")
 
 
 @pytest.mark.parametrize("folders", ["s1 s2", "s1 s2 s3"])

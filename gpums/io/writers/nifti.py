@@ -18,7 +18,6 @@ from gpums.io.write import Describe, Record
 from gpums.io.writers.raw import write_voxels
 from gpums.io.writers.units import SECONDS
 
-SIGNATURES = (b"\x1f\x8b", b"\x5c\x01\0\0", b"\0\0\x01\x5c", b"\x1c\x02\0\0", b"\0\0\x02\x1c")
 _MAX_NIFTI1_LENGTH = 32767
 _GEOMETRY = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),

@@ -10,7 +10,6 @@ from gpums.io.labels import Labels
 from gpums.io.write import Describe, Record
 from gpums.io.writers.raw import run_length, write_voxels
 
-SIGNATURES = (b"\x93NUMPY",)
 _MIN_FORTRAN_RUN = 1 << 16
 
 

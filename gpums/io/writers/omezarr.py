@@ -17,7 +17,6 @@ from gpums.io.writers.shards import ShardedArray
 
 Shape = tuple[int, ...]
 
-SIGNATURES = ()
 _CHUNK = {"T": 1, "C": 1, "Z": 16, "Y": 256, "X": 256}
 _FLAT_CHUNK = {"T": 1, "C": 1, "Z": 4, "Y": 1024, "X": 1024}  # for shards of few slices
 _TOP_SIDE = 1024  # the pyramid ends at a level no longer than this

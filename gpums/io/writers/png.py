@@ -15,7 +15,6 @@ from gpums.io.labels import Labels, Start, box_at
 from gpums.io.write import Describe, Record
 from gpums.io.writers.raw import contiguous
 
-SIGNATURES = (b"\x89PNG",)
 _MAX_BYTES = 1 << 28  # the encoder needs the whole plane in memory
 _HEADER_BYTES = 33  # the signature and IHDR
 _TEXT = b"tEXtgpums\0"

@@ -18,7 +18,6 @@ from gpums.io.readers.calibration import METERS
 from gpums.io.write import Describe, Record
 from gpums.io.writers.units import SYMBOLS
 
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TILE = 256
 _MAX_STRIP_PLANE = 1 << 24  # voxels; ImageJ opens only strips, and viewers of large planes tiles
 _MAX_CLASSIC_BYTES = 3 << 30
