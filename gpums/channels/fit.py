@@ -14,7 +14,13 @@ from gpums.errors import GpumsError
 from gpums.execution.voxels import Voxels
 from gpums.method.bandwidth import Sweep
 
-_ARRAYS = {"frame": float, "prototypes": float, "owners": int, "modes": float, "counts": np.int64}
+_ARRAYS: dict[str, Any] = {
+    "frame": float,
+    "prototypes": float,
+    "owners": int,
+    "modes": float,
+    "counts": np.int64,
+}
 _SINGLE_RANGE = 2.0**40  # float32 is safe from overflow and subnormals within it and its inverse
 _SINGLE_DETAIL = 1e-3  # of the prototypes' extent: classes closer than this need float64
 

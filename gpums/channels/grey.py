@@ -48,7 +48,7 @@ class Grey:
             raise GpumsError(
                 f"the model has {self.channels} channels, but the image has {voxels.channels}"
             )
-        grey = partial(_mean, axis=voxels.channel_axis, count=self.channels)
+        grey = partial(_mean, axis=voxels.channel_axis or 0, count=self.channels)
         if not voxels.is_lazy:
             return _without_channels(voxels, grey(voxels.image))
         from gpums.execution.lazy import aligned

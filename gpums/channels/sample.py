@@ -45,7 +45,7 @@ def sample(sources: Sequence[Voxels]) -> list[np.ndarray]:
             for fit, parts in by_fit.items():
                 numbers, values = map(np.concatenate, zip(*parts, strict=True))
                 found[fit].append(values.take(numbers.argsort(kind="stable"), 0))
-        for fit in np.flatnonzero(strides):
+        for fit in np.flatnonzero(strides).tolist():
             samples[fit] = np.concatenate([samples[fit][:0], *found[fit]])
             # Where a mask leaves few, look again more closely.
             count, stride = len(samples[fit]), int(strides[fit])

@@ -39,7 +39,6 @@ from gpums.options import Options
 MAX_CHANNELS = 2048
 MAX_CLASSES = 4096
 _RUNS = 32  # along per_axis, the classes are found afresh at most this many times
-_BASIN_STRAYS = 1e-3
 _BASIN_PROTOTYPES = 512
 
 
@@ -202,8 +201,9 @@ class _Solver:
         found = find_clusters(self.backend, points, ones, chosen.sigma)
         if (count := len(found.modes.centres)) > MAX_CLASSES:
             raise GpumsError(f"{count:,} modes pass the limit of {MAX_CLASSES:,}; raise bandwidth")
-        kept = prototypes(points, ones, numbered(found.labels), _BASIN_STRAYS, _BASIN_PROTOTYPES)
-        peaks = found.modes.centres[np.unique(found.labels)]
+        each = np.ones(len(found.owners))
+        kept = prototypes(found.landmarks, each, numbered(found.owners), 0, _BASIN_PROTOTYPES)
+        peaks = found.modes.centres[np.unique(found.owners)]
         modes = peaks @ np.linalg.pinv(self.space.basis) + self.space.origin
         return _by_brightness(_Found(Regions(np.eye(points.shape[1]), *kept), chosen, modes))
 

@@ -77,7 +77,8 @@ def _merged(ends: np.ndarray, density: np.ndarray, radius: float) -> tuple[np.nd
     ordered = ends[along]
     starts = np.searchsorted(ordered[:, axis], ends[:, axis] - radius)
     stops = np.searchsorted(ordered[:, axis], ends[:, axis] + radius, "right")
-    owners, kept = np.full(len(ends), -1), []
+    owners = np.full(len(ends), -1)
+    kept: list[int] = []
     # Rounding keeps the devices' last digits from ordering equally dense modes.
     for end in np.lexsort((*ends.T[::-1], np.log(density).round(9)))[::-1].tolist():
         if owners[end] < 0:

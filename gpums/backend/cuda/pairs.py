@@ -13,7 +13,8 @@ from gpums.backend.cuda.kernel import Kernel, Variant
 from gpums.backend.cuda.precision import Frame, frame_for
 from gpums.backend.types import Array, Shifted
 
-_SINGLE, _DOUBLE = np.dtype("f4"), np.dtype("f8")
+_SINGLE: np.dtype = np.dtype("f4")
+_DOUBLE: np.dtype = np.dtype("f8")
 _THREADS = 128
 _FIELDS = 3  # after a seed's coordinates: density, steps, converged
 _MIN_POINTS_A_THREAD = 16
@@ -92,17 +93,16 @@ class Pairs(Device):
         scales = bandwidths**2 if flat else 0.5 / bandwidths**2
         exact = flat or (max_iter > 1 and tolerance < Frame.FINEST_STEP)
         width = _compiled_dimensions(dimensions) or dimensions
-        for frame in (frame_for(points, weights, scales, 0 if exact else seeds.shape[1]), None):
-            frame = frame or frame_for(points, weights, scales, 0)
+        quickest = frame_for(points, weights, scales, 0 if exact else seeds.shape[1])
+        for frame in (quickest, Frame.plain(len(points))):
             state = np.zeros((*seeds.shape[:2], width + _FIELDS), frame.dtype)
             state[..., :dimensions] = frame.inward(seeds)
             negligible = (tolerance * bandwidths * frame.factor) ** 2
             limits = np.column_stack([frame.scales(scales[:, None]), negligible])
             if state.size and max_iter:
-                rows = _rows(frame, points, weights, width)
-                state = self._climb(
-                    *self._uploaded(frame.dtype, rows, limits, state), flat, max_iter
-                )
+                packed = _rows(frame, points, weights, width), limits, state
+                rows, limits, state = self._uploaded(frame.dtype, *packed)
+                state = self._climb(rows, limits, state, flat, max_iter)
             density, steps, converged = np.moveaxis(state[..., width:], -1, 0)
             if frame.resolves(density):
                 break
@@ -116,20 +116,21 @@ class Pairs(Device):
     def _climb(
         self, rows: Array, limits: Array, state: Array, flat: bool, max_iter: int
     ) -> np.ndarray:
-        """Step in rounds. Between them only the length of the longest queue reaches the host."""
+        """Step in rounds. Between them only the lengths of the queues reach the host."""
         sets, count, width = rows.shape[0], rows.shape[1], rows.shape[2] - 1
         dtype, seeds, wide = rows.dtype, state.shape[1], not _compiled_dimensions(width)
         share = _share(dtype, width, count)
         sums = self.xp.empty((sets, seeds, width + 1), dtype) if wide else None
         queue, moving, left = None, seeds, max_iter
         while moving:
+            last: tuple[Any, ...]
             if wide:
                 kernel, a_block, last = WEIGHTED_MEAN_WIDE, _WIDE_SEEDS, (np.int32(width), sums)
                 variant: Variant = (dtype, _WIDE_SEEDS, flat)
             else:
                 held = _HELD[dtype, width]
                 team = self._team(sets, moving, count, held, share)
-                kernel, a_block, last = WEIGHTED_MEAN, _THREADS // team * held, (np.int32(team),)  # type: ignore[assignment]
+                kernel, a_block, last = WEIGHTED_MEAN, _THREADS // team * held, (np.int32(team),)
                 variant = (dtype, width, held, flat)
             groups, resident = -(-moving // a_block), self.resident_blocks(_THREADS)
             together = -(-min(sets * groups, resident) // self.multiprocessors)

@@ -9,9 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-MIN_SINGLE_POINTS = (
-    1 << 14
-)  # histograms have fewer, and must agree across devices to the last digits
+MIN_SINGLE_POINTS = 1 << 14  # histograms have fewer, and must agree across devices exactly
 MIN_SINGLE_PAIRS = 1 << 24
 _MAX_EXTENT = 128  # from the centre, in units of about σ: float32 rounds positions there by 4e-6
 _MIN_SHARE = 2.0**-64  # of the heaviest weight; smaller sums lose terms that underflow
@@ -30,6 +28,10 @@ class Frame:
     origin: np.ndarray
     factor: np.ndarray
     mass: np.ndarray
+
+    @classmethod
+    def plain(cls, sets: int) -> "Frame":
+        return cls(np.dtype("f8"), np.zeros((sets, 1, 1)), np.ones(sets), np.ones(sets))
 
     @property
     def is_single(self) -> bool:
@@ -68,4 +70,4 @@ def frame_for(points: np.ndarray, weights: np.ndarray, scales: np.ndarray, seeds
         compact = (high - low).max((1, 2)) * factor <= _MAX_EXTENT
         if (compact & (factor > 0) & (mass > 0)).all() and not light.any():
             return Frame(np.dtype("f4"), low + high, factor, mass)
-    return Frame(np.dtype("f8"), np.zeros((sets, 1, 1)), np.ones(sets), np.ones(sets))
+    return Frame.plain(sets)
