@@ -169,8 +169,9 @@ class Model:
         a warning.
         """
         voxels = self.prepared(image, mask, ignore_value, device, spacing)
+        labels = self.label(voxels)
         self._warn_if_far(voxels)
-        return self.label(voxels)
+        return labels
 
     def recount(
         self,
