@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from gpums.errors import GpumsError
-from gpums.io.read import is_image_file, read_image
+from gpums.io.read import is_image_file
 from gpums.io.write import is_store, output_suffix, read_record, writer_for
 
 _KEPT_FORMATS = {".png": "png", ".npy": "npy", ".nii": "nii.gz", ".zarr": "ome.zarr"}
-_PLACEHOLDER_BYTES = 4096
 _STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -62,7 +61,6 @@ def is_batch(arguments: Namespace) -> bool:
     as_folder = name.endswith(("/", os.sep)) or output.is_dir() or not output.suffix
     if len(arguments.inputs) == 1 and (is_store(output) or not as_folder):
         writer_for(output)
-        _check_not_a_glob_of_labels(arguments.inputs[0], output)
         if arguments.format:
             raise GpumsError(f"--format is for a batch: the name {name} already gives the format")
         return False
@@ -78,20 +76,6 @@ def is_batch(arguments: Namespace) -> bool:
             if not ours and is_image_file(entry):
                 raise GpumsError(f"{name} holds images, such as {entry.name}: {hint}")
     return True
-
-
-def _check_not_a_glob_of_labels(source: str, output: Path) -> None:
-    record = output.exists() and output_suffix(Path(source)) and read_record(output)
-    other = (
-        record
-        and record["input_id"] != input_id(source)
-        and Path(source).resolve() != output.resolve()
-    )
-    if other and read_record(Path(source)):
-        raise GpumsError(
-            f"{source} and {output} both hold labels, so neither is replaced: "
-            "did you leave out the output's name?"
-        )
 
 
 def input_id(source: str) -> str:
@@ -147,32 +131,21 @@ def _as_path(name: str) -> Path:
 
 
 def check_labels_target(target: Path, inputs: Inputs, overwrite: bool) -> None:
-    """Only what gpums wrote, or a placeholder, is ever replaced."""
+    """No folder is ever replaced but a label store that gpums wrote."""
     inputs.protect(target)
     if not target.exists():
         return
     if read_record(target) is None:
         if target.is_dir() and not (is_store(target) and next(target.iterdir(), None) is None):
             raise GpumsError(f"{target} is a folder, and not a label store that gpums wrote")
-        if target.is_file() and _may_be_an_image(target):
+        if target.is_file() and not overwrite:
             raise GpumsError(
-                f"{target} is an image that gpums did not write, so it stays, even with "
-                "--overwrite: did you leave out the output's name?"
+                f"{target} exists, and gpums did not write it: did you leave out the output's "
+                "name? If not, pass --overwrite to replace it"
             )
     elif target.is_dir() and (foreign := _foreign_entries(target)):
         raise GpumsError(f"{target} also holds {foreign[0]}, which gpums did not write: move it")
     _check_free(target, overwrite)
-
-
-def _may_be_an_image(path: Path) -> bool:
-    """A damaged or misnamed image counts too, so only a small file that does not open is none."""
-    if path.stat().st_size > _PLACEHOLDER_BYTES:
-        return True
-    try:
-        read_image(path)
-    except GpumsError:
-        return False
-    return True
 
 
 def _foreign_entries(store: Path) -> list[str]:

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from gpums.io.read import read_image
 from gpums.io.readers import source
+from gpums.io.write import read_record
 from gpums.io.writers.draft import open_draft
 from gpums.io.writers.shards import ShardedArray
 from tests.cli.support import contents, phantom, save
@@ -57,23 +58,18 @@ def test_a_glob_without_its_output_destroys_nothing(gpums, suffix, count):
     names = [f"{number}.{suffix}" for number in range(count)]
     for name in names:
         writers[suffix](name, image)
-    for command in ("segment", "fit"):
-        gpums.refuses(f"{command} {' '.join(names)} --overwrite", names[-1])
+    words = " ".join(names)
+    gpums.refuses(f"fit {words} --overwrite", names[-1])
+    # Two files and --overwrite are a deliberate IN OUT.
+    deliberate = count == 2 and suffix != "zarr"
+    gpums.refuses(f"segment {words}" + " --overwrite" * (not deliberate), names[-1])
 
 
-def test_a_damaged_or_misnamed_image_is_not_replaced_either(gpums, plane):
-    Path("last.tif").write_bytes(Path("in.tif").read_bytes()[:5000])
-    gpums.refuses("segment in.tif last.tif --overwrite", "did not write")
-    Path("misnamed.tif").write_bytes(imagecodecs.png_encode(plane[:9, :9].copy()))
-    gpums.refuses("segment in.tif misnamed.tif --overwrite", "did not write")
-    Path("placeholder.tif").touch()
-    gpums("segment in.tif placeholder.tif --overwrite")
-
-
-def test_nor_are_labels_after_a_glob_of_labels(gpums, plane):
-    gpums("segment in.tif a.tif")
-    gpums("segment in.tif b.tif")
-    gpums.refuses("segment a.tif b.tif --overwrite", "both hold labels")
+def test_overwrite_replaces_a_file_that_another_program_saved(gpums, plane):
+    save("edited.tif", plane)
+    gpums.refuses("segment in.tif edited.tif", "did not write it")
+    gpums("segment in.tif edited.tif --overwrite")
+    assert read_record(Path("edited.tif"))["input"] == "in.tif"
 
 
 @pytest.mark.parametrize("folders", ["s1 s2", "s1 s2 s3"])
