@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpums
 from gpums import GpumsError, GpumsWarning
+from gpums.method import colours as colours_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:only one class")
 
@@ -128,6 +129,15 @@ def test_one_colour_with_noise_is_one_class(noise, channels):
 def test_each_flat_colour_is_a_class(dtype, size):
     image, truth = phantom(list(np.ndindex(2, 2, 2))[:4], np.random.default_rng(7), None, 0, size)
     assert_found(segment(image.astype(dtype)), truth)
+
+
+def test_a_sparse_cloud_proposes_no_class_for_each_point(monkeypatch):
+    proposed, joined = [], colours_module.joined
+    monkeypatch.setattr(
+        colours_module, "joined", lambda *given: proposed.append(given[1].max()) or joined(*given)
+    )
+    assert segment(np.random.default_rng(0).random((180, 180, 8))).model.n_classes == 1
+    assert max(proposed) < 100
 
 
 def test_a_single_pixel_is_a_class():

@@ -82,6 +82,7 @@ def test_labels_never_depend_on_layout_or_chunks(small_samples, tmp_path):
 @pytest.mark.parametrize("dtype", ["u1", "i2", "u2", "u4", "f4", "f8"])
 def test_numpy_numba_and_cuda_give_the_nearest_prototype(cuda, monkeypatch, dtype):
     monkeypatch.setattr(cuda_channels, "_CONVERTED_VALUES", 3000)
+    monkeypatch.setattr(cpu_channels, "_TABLE_VOXELS", 1)
     model = gpums.fit(PHOTO, channel_axis=-1)
     image, mask = PHOTO[::3, ::3].astype(dtype), np.arange(43) % 5 > 0
     usable = mask & image.any(2)

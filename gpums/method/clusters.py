@@ -87,7 +87,8 @@ def find_clusters(
     flat = kernel == "flat"
     sample, sample_weights = points, weights
     if exact:
-        cells, company = Cells(points, weights, np.arange(len(points))), 0.0 if flat else None
+        cells = Cells(points, weights, np.arange(len(points)))
+        company = 0.0 if flat and seeds is None else None  # the flat kernel's paths soon coincide
     elif len(points) <= EXACT_POINTS:
         cells, company = distinct(points, weights), 0 if flat else _COMPANY
     else:

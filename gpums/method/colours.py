@@ -29,6 +29,7 @@ _POINTS = 2048  # that CCA and mean shift see, as cells or, in many dimensions, 
 _CELLS_A_SIGMA = 2
 _SEEDS_A_SIGMA = 4  # seeds lie closer, because they draw the boundaries
 _SEEDS = 8192
+_FEWEST_SAMPLED = 8
 _STRAY_SHARE = 0.03  # of the smaller of two classes, that prototypes may give to the wrong one
 _PROTOTYPES_A_CLASS = 10
 _FEWEST_TO_JUDGE = 256  # with fewer points no valley is sure, so mean shift alone decides
@@ -78,6 +79,8 @@ def _basins(backend: Backend, points: np.ndarray, sigma: float, least: int) -> n
     starts, weights = sample if len(seeds.points) > _SEEDS else seeds[:2]
     modes = find_modes(backend, *sample, sigma, starts, company=0.5 / _SEEDS_A_SIGMA)
     sizes = np.bincount(modes.of_seed + 1, weights)[1:]
+    if sample[0] is not cells.points:  # a lone point of a sparse sample is a mode by chance
+        least = max(least, _FEWEST_SAMPLED * len(points) // _POINTS)
     large = np.flatnonzero((sizes >= least) | (sizes == sizes.max()))
     basins = np.searchsorted(large, modes.of_seed)
     strays = ~np.isin(modes.of_seed, large)

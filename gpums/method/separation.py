@@ -79,15 +79,17 @@ def joined(
     centres = {key: mean(points.take(own, 0)) for key, own in groups.items()}
     valleys: dict[tuple[int, int], Valley] = {}
     fresh = len(groups)
-    while pair := next((p for p in _neighbours(centres) if p not in valleys), None):
-        first, second = (points.take(groups[key], 0) for key in pair)
-        valley = _between(first, second, grain, least)
-        if valley is not None and valley.depth <= depth:
-            valleys[pair] = valley
-            continue
-        groups[fresh] = np.concatenate([groups.pop(key) for key in pair])
-        del centres[pair[0]], centres[pair[1]]
-        centres[fresh], fresh = mean(points.take(groups[fresh], 0)), fresh + 1
+    while pairs := [pair for pair in _neighbours(centres) if pair not in valleys]:
+        for a, b in pairs:
+            if a not in groups or b not in groups or (a, b) in valleys:
+                continue
+            valley = _between(points.take(groups[a], 0), points.take(groups[b], 0), grain, least)
+            if valley is not None and valley.depth <= depth:
+                valleys[a, b] = valley
+                continue
+            groups[fresh] = np.concatenate([groups.pop(a), groups.pop(b)])
+            del centres[a], centres[b]
+            centres[fresh], fresh = mean(points.take(groups[fresh], 0)), fresh + 1
     for (a, b), valley in reversed(valleys.items()):
         if a in groups and b in groups and valley.depth <= _EMPTY:
             both = np.concatenate([groups[a], groups[b]])

@@ -1,10 +1,58 @@
-"""The Numba loop over one row of colours. Importing this module loads Numba."""
+"""Numba loops over one row of colours. Importing this module loads Numba."""
 
 import numpy as np
 
 from gpums.backend.cpu.jit import jit
 
 _TILE = 512  # each step runs along a tile, in vector registers
+
+
+def label_by_table(
+    values: np.ndarray,
+    frame: np.ndarray,
+    prototypes: np.ndarray,
+    labels: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`label` for 8-bit RGB, where colours repeat: each is labelled once and then looked up."""
+    table = np.zeros(1 << 24, out.dtype)  # only the pages that are touched take memory
+    colours = np.empty((min(len(values), len(table)), 3), np.uint8)
+    colours = colours[: _collect(values, table, colours)]
+    colours.flags.writeable = False
+    found = np.empty(len(colours), out.dtype)
+    label(colours, frame, prototypes, labels, found)
+    _enter(colours, found, table)
+    _look_up(values, table, out)
+
+
+@jit
+def _key(values: np.ndarray, i: int) -> np.uint64:
+    red, green, blue = np.uint64(values[i, 0]), np.uint64(values[i, 1]), np.uint64(values[i, 2])
+    return red << np.uint64(16) | green << np.uint64(8) | blue
+
+
+@jit
+def _collect(values: np.ndarray, seen: np.ndarray, colours: np.ndarray) -> int:
+    count = 0
+    for i in range(len(values)):
+        if not seen[_key(values, i)]:
+            seen[_key(values, i)] = 1
+            for channel in range(3):
+                colours[count, channel] = values[i, channel]
+            count += 1
+    return count
+
+
+@jit
+def _enter(colours: np.ndarray, found: np.ndarray, table: np.ndarray) -> None:
+    for i in range(len(colours)):
+        table[_key(colours, i)] = found[i]
+
+
+@jit
+def _look_up(values: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(values)):
+        out[i] = table[_key(values, i)]
 
 
 @jit

@@ -8,6 +8,8 @@ from gpums.backend.palettes import Palettes, usable_mask
 from gpums.backend.types import Piece
 
 _TILE = 1 << 14  # NumPy's temporaries stay in cache
+_TABLE_VOXELS = 1 << 21  # from here, and with this many prototypes, a look-up is quicker
+_TABLE_PROTOTYPES = 8
 _NUMPY_SECONDS = 5e-10  # a voxel and entry of its palette
 
 
@@ -17,7 +19,11 @@ class Channels(Device):
         entries = palettes.frames[0].size + palettes.prototypes[0].size
         label = _label
         if repays_numba(out.size * entries * _NUMPY_SECONDS):
-            from gpums.backend.cpu.channel_loops import label
+            from gpums.backend.cpu import channel_loops as loops
+
+            rgb = piece.values.dtype == np.uint8 and piece.values.shape[2] == 3
+            many = out.shape[1] >= _TABLE_VOXELS and palettes.labels.shape[1] >= _TABLE_PROTOTYPES
+            label = loops.label_by_table if rgb and many else loops.label
         values = piece.values.view()
         values.flags.writeable = False  # so that one compiled version serves both kinds of array
         for row in zip(values, *palettes, out, strict=True):
