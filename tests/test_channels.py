@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 from skimage import data
 from sklearn.metrics import adjusted_rand_score
@@ -116,6 +117,28 @@ def test_blurred_edges_are_no_class_and_bias_no_volume():
     np.testing.assert_allclose(result.model.counts, np.bincount(truth.ravel()), rtol=0.05)
 
 
+@pytest.mark.parametrize("noise", [0, 3])
+@pytest.mark.parametrize("phases", [2, 5])
+def test_the_even_mixtures_of_straight_edges_are_no_classes(phases, noise):
+    rng = np.random.default_rng(phases)
+    truth = (np.arange(150) // 30 % phases)[None].repeat(60, 0)
+    image = ndimage.gaussian_filter(palette(phases, 3, rng, gap=90)[truth], (1, 1, 0))
+    assert_found(segment(image + rng.normal(0, noise, image.shape)), truth, 0.95)
+
+
+def test_small_phases_on_one_line_with_large_ones_are_classes():
+    colours = np.outer(np.linspace(30, 240, 6), [1, 0.7, 0.5])
+    shares = [0.4, 0.05, 0.08, 0.02, 0.15, 0.3]
+    image, truth = phantom(colours, np.random.default_rng(0), shares, 4)
+    assert_found(segment(image), truth)
+
+
+def test_a_small_phase_between_two_others_is_a_class():
+    colours = [[40, 40, 40], [100, 70, 40], [220, 130, 40], [40, 60, 220]]
+    image, truth = phantom(colours, np.random.default_rng(0), [0.4, 0.02, 0.3, 0.28])
+    assert_found(segment(image), truth)
+
+
 @pytest.mark.parametrize("noise", [0, 0.6, 20])
 @pytest.mark.parametrize("channels", [3, 8])
 def test_one_colour_with_noise_is_one_class(noise, channels):
@@ -206,6 +229,20 @@ def test_a_photograph_keeps_its_main_colours_apart():
     labels = segment(data.astronaut()).labels
     suit, helmet, wall = labels[350, 60], labels[420, 400], labels[30, 330]
     assert helmet < suit < wall
+
+
+@pytest.mark.parametrize("dither", [Image.Dither.NONE, Image.Dither.FLOYDSTEINBERG])
+@pytest.mark.parametrize("palette", [Image.Palette.WEB, Image.Palette.ADAPTIVE])
+def test_a_palettes_entries_are_no_classes(palette, dither):
+    saved = Image.fromarray(data.astronaut()).convert("P", palette=palette, dither=dither)
+    assert 2 <= segment(np.array(saved.convert("RGB"))).model.n_classes <= 10
+
+
+def test_flat_colours_stay_apart_beside_stray_pixels():
+    rng = np.random.default_rng(0)
+    image, truth = phantom(palette(14, 3, rng), rng, noise=0)
+    image[0, :8] = rng.uniform(0, 255, (8, 3))
+    assert_found(segment(image), truth)
 
 
 def test_an_unseen_colour_goes_to_the_nearest_class():

@@ -80,11 +80,11 @@ def _pick(block: Block, strides: np.ndarray, places: dict[int, int]) -> Picked:
     last = sum(places[axis] * (start + size - 1) for axis, start, size in axes)
     own = strides[block.rows]
     searched = (own > 0) & (own * _MAX_PICKS < last - first)
-    picked = (
-        _search(block, np.isin(np.arange(len(strides)), block.rows[searched]) * strides, places)
-        if searched.any()
-        else []
-    )
+    picked: Picked = []
+    if searched.any():
+        only = np.zeros_like(strides)
+        only[block.rows[searched]] = own[searched]
+        picked = _search(block, only, places)
     for stride in np.unique(own[(own > 0) & ~searched]).tolist():
         rest = numbers = _picked_in(np.arange(first // stride, last // stride + 1), stride)
         inside, index = np.ones(len(numbers), bool), {}

@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.backend.cuda.device import to_host
-from gpums.backend.palettes import Palettes
-from gpums.backend.types import Piece, leading_bits
-from gpums.channels.fit import ChannelFit, label_piece, palettes_of
+from gpums.channels.count import sum_counts
+from gpums.channels.fit import ChannelFit
 from gpums.channels.line import cut_line, find_line
 from gpums.channels.link import follow, link
 from gpums.channels.sample import FEWEST_SAMPLED, MOST_SAMPLED, sample
 from gpums.errors import GpumsError
-from gpums.execution.block import Block, Box
 from gpums.execution.voxels import Voxels
 from gpums.levels.solve import nothing_usable
 from gpums.method.bandwidth import CCA, Bandwidth
@@ -31,6 +27,7 @@ from gpums.method.colours import (
     regions_of,
     with_count,
 )
+from gpums.method.mixtures import without_mixtures
 from gpums.method.nearest import prototypes
 from gpums.method.separation import members
 from gpums.method.space import Space
@@ -71,7 +68,12 @@ def fit_channels(sources: Sequence[Voxels], options: Options) -> list[ChannelFit
                 solver = _Solver.of(backend, [samples[row] for row in rows], options)
                 for row, found in zip(rows, solver.solve(), strict=True):
                     fits[row] = _as_fit(solver.space, found, samples[row], first.image.dtype.name)
-    counts = _total([_counts(fits, source) for source in sources])
+    counts = sum_counts(fits, sources)
+    filled = np.count_nonzero(counts.reshape(groups, len(fits) // groups, -1).sum(1)[:, 1:], axis=1)
+    if (fewest := filled[filled > 0].min()) < (options.n_classes or 0):
+        raise GpumsError(
+            f"cannot make {options.n_classes} classes: only {fewest} differ enough to tell apart"
+        )
     return [replace(f, counts=own[1:][: len(f.modes)]) for f, own in zip(fits, counts, strict=True)]
 
 
@@ -97,11 +99,8 @@ class _Solver:
         classes, bandwidth = self._natural(points)
         line = find_line(self.space, points, classes, count is not None)
         if line and line.on_line.all():
-            rows = [self.space.place(row) for row in self.rows]
-            cut = cut_line(self.backend, self.space, rows, line.axis, self.options)
-            if cut and max(r.owners.max() for r, _ in cut) + 1 >= (count or self._few(classes)):
-                found = [self._found(*own, row) for own, row in zip(cut, self.rows, strict=True)]
-                return found if len(found) > 1 else [_by_brightness(found[0])]
+            if found := self._along(line.axis, points, classes):
+                return found
         elif line:
             classes = self._recut(points, classes, line.on_line[classes], line.axis)
         if len(self.rows) > 1:
@@ -114,9 +113,18 @@ class _Solver:
         whole = _by_brightness(self._found(regions, bandwidth, colours))
         return self._followed(whole, points, self.rows)
 
-    def _few(self, classes: np.ndarray) -> int:
-        """The grey rule must find no fewer classes than the colours did. Drift adds false ones."""
-        return classes.max() + 1 if len(self.rows) == 1 else 1
+    def _along(self, axis: np.ndarray, points: np.ndarray, classes: np.ndarray) -> list[_Found]:
+        """The grey rule's classes, or none where those of the colours are better."""
+        rows = [self.space.place(row) for row in self.rows]
+        if not (cut := cut_line(self.backend, self.space, rows, axis, self.options)):
+            return []
+        if count := self.options.n_classes:
+            stands = max(regions.owners.max() for regions, _ in cut) + 1 == count
+        else:  # over several rows, drift gives the colours false classes
+            stands = len(rows) > 1 or _stands(points, cut[0][0], classes)
+        pairs = zip(cut, self.rows, strict=True)
+        found = [self._found(*own, row) for own, row in pairs] if stands else []
+        return [_by_brightness(found[0])] if len(found) == 1 else found
 
     def _body(self, colours: np.ndarray, count: int | None) -> np.ndarray:
         """The colours but for outliers, unless it takes those to make `count` classes."""
@@ -208,6 +216,15 @@ class _Solver:
         return _by_brightness(_Found(Regions(np.eye(points.shape[1]), *kept), chosen, modes))
 
 
+def _stands(points: np.ndarray, grey: Regions, classes: np.ndarray) -> bool:
+    """Whether the grey rule found no fewer classes than the colours did, and more than blur."""
+    own = numbered(grey.classes(points))
+    if own.max() < classes.max():
+        return False
+    adds_to_phases = 0 < classes.max() < own.max()
+    return not (adds_to_phases and without_mixtures(points, own).max() == classes.max())
+
+
 def _pooled(rows: list[np.ndarray], limit: int = MOST_SAMPLED) -> np.ndarray:
     colours = np.concatenate(rows)
     return thinned(colours, np.ones(len(colours)), limit)[0]
@@ -244,29 +261,3 @@ def _as_fit(space: Space, found: _Found, colours: np.ndarray, dtype: str) -> Cha
         dtype,
         (tuple(columns.min(1).tolist()), tuple(columns.max(1).tolist())),
     )
-
-
-def _counts(fits: Sequence[ChannelFit], voxels: Voxels) -> np.ndarray:
-    """How many voxels of each fit get each label, 0 included."""
-    return voxels.summarise(partial(_count_block, palettes_of(fits, voxels)), _total)
-
-
-def _total(tables: list[np.ndarray]) -> np.ndarray:
-    return np.sum(tables, 0)
-
-
-def _count_block(palettes: Palettes, block: Block) -> np.ndarray:
-    backend, labels = block.backend, int(palettes.labels.max()) + 1
-    dtype = np.min_scalar_type(labels - 1)
-
-    def count(piece: Piece, box: Box) -> tuple[np.ndarray, np.ndarray]:
-        out = backend.xp.empty(piece.values.shape[:2], dtype)
-        label_piece(palettes, backend, piece, out)
-        table = backend.histogram(Piece(out, None, None, piece.rows), None)
-        return piece.rows, to_host(table[:, :labels]).astype(np.int64)
-
-    total = np.zeros((len(palettes.labels), labels), np.int64)
-    max_rows = max(backend.table_bytes // (8 << leading_bits(dtype)), 1)
-    for rows, table in block.map(count, max_rows):
-        total[rows] += table
-    return total

@@ -12,6 +12,7 @@ from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, Bandwidth
 from gpums.method.cells import centroids, distinct, numbered, pooled, thinned
 from gpums.method.clusters import choose_bandwidth
+from gpums.method.mixtures import without_mixtures
 from gpums.method.modes import find_modes
 from gpums.method.nearest import nearest, prototypes
 from gpums.method.separation import (
@@ -61,12 +62,13 @@ def find_colours(
     classes = _basins(backend, points, sigma, least)
     if len(points) < _FEWEST_TO_JUDGE:
         return classes
-    if look:
-        classes = separated(points, classes, grain, least)
-        for own in members(classes):
-            parts = _crowd(points.take(own, 0), grain, least)
-            classes[own] = np.where(parts > 0, classes.max() + parts, classes[own])
-    return joined(points, classes, grain, least)
+    if not look:
+        return joined(points, classes, grain, least)
+    classes = separated(points, classes, grain, least)
+    for own in members(classes):
+        parts = _crowd(points.take(own, 0), grain, least)
+        classes[own] = np.where(parts > 0, classes.max() + parts, classes[own])
+    return without_mixtures(points, joined(points, classes, grain, least))
 
 
 def _basins(backend: Backend, points: np.ndarray, sigma: float, least: int) -> np.ndarray:

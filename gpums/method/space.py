@@ -9,9 +9,12 @@ from gpums.method.cells import distinct
 from gpums.method.separation import covariance
 
 _REACH = 1e4  # quartile ranges of a channel's distinct values; what lies beyond is clipped to it
-_LARGEST = np.finfo(float).max / 4
+_SMALLEST, _LARGEST = 1e-290, np.finfo(float).max / 4
+_MOST_STRETCH = 1e30
 _DOMINANCE = 2  # a channel may spread this many times more than another before it is tamed
-_FEW_COLOURS = 16  # so few are a palette, and their spacing is not a rounding step
+_FEW_COLOURS = 16  # so few are labels, and their spacing is not a rounding step
+_PALETTE = 256  # up to this many, each _REPEATS times over, are a picture saved with a palette
+_REPEATS = 8
 _MIN_STEPS = 3  # no channel is stretched as if it spread less than this many rounding steps
 
 
@@ -40,14 +43,19 @@ class Space(NamedTuple):
         low, high = origin - reach, origin + reach
         bottom, top = ordered[:, [least // 2, -1 - least // 2]].T.clip(low, high)
         fence = np.array([bottom - (top - bottom) / 4, top + (top - bottom) / 4])
+        origin = origin.clip(bottom, top)
         inside = ordered.clip(bottom[:, None], top[:, None]) - origin[:, None]
-        spreads = (inside / widths[:, None]).std(1) * widths
-        step = _step(colours, levels, (top - bottom).max())
-        unit = float(spreads.max() or 1)
+        sizes = (top - bottom).clip(min=_SMALLEST)
+        spreads = (inside / sizes[:, None]).std(1) * sizes
+        step = _step(colours, levels, (top - bottom).max(), least)
+        unit = max(float(spreads.max() or widths.max()), _SMALLEST)
         scales = np.full(len(levels), unit)
         if balanced:
             floored = np.where(top > bottom, np.maximum(spreads, _MIN_STEPS * step), unit)
             scales = np.minimum(floored, unit / _DOMINANCE) * _DOMINANCE
+        scales = scales.clip(min=max(_SMALLEST, unit / _MOST_STRETCH))
+        reach = _MOST_STRETCH * np.minimum(scales, _LARGEST / _MOST_STRETCH)  # squares stay finite
+        low, high = np.maximum(low, origin - reach), np.minimum(high, origin + reach)
         space = cls(low, high, origin, np.diag(1 / scales), unit, step, fence)
         if len(levels) <= MAX_AXES:
             return space
@@ -75,9 +83,22 @@ class Space(NamedTuple):
         return colours.T.astype(float, order="C").clip(self.low[:, None], self.high[:, None])
 
 
-def _step(colours: np.ndarray, levels: list[np.ndarray], span: float) -> float:
-    few_levels = max(map(len, levels)) <= _FEW_COLOURS
-    if few_levels and len(distinct(colours, np.ones(len(colours))).points) <= _FEW_COLOURS:
-        return 0.0
-    gap = min(np.diff(row).min() for row in levels if len(row) > 1)
+def _step(colours: np.ndarray, levels: list[np.ndarray], span: float, least: int) -> float:
+    """The spacing of the values that can occur: of a grid, or of a picture's palette."""
+    some = colours[:: -(-len(colours) // (8 * _PALETTE))]
+    if len(distinct(some, np.ones(len(some))).points) <= _PALETTE:
+        palette, counts, _ = distinct(colours, np.ones(len(colours)))
+        common = counts >= least
+        if (
+            min(len(palette), common.sum() if counts[~common].sum() < least else np.inf)
+            <= _FEW_COLOURS
+        ):
+            return 0.0
+        if len(palette) <= _PALETTE and len(colours) >= _REPEATS * len(palette):
+            palette = palette.astype(float).clip(-_LARGEST, _LARGEST)
+            gaps = np.abs(palette[:, None] - palette).max(2)
+            np.fill_diagonal(gaps, np.inf)
+            typical = np.quantile(gaps.min(1), 0.75, weights=counts, method="inverted_cdf")
+            return float(min(typical, span) / 2)  # a grid's comb needs more smoothing
+    gap = min(np.diff(row).min(initial=np.inf) for row in levels)
     return float(min(gap, max(span / _FEW_COLOURS, colours.dtype.kind != "f")))
