@@ -172,14 +172,15 @@ def label(
     base: int,
     out: np.ndarray,
 ) -> None:
-    """Byte labels by comparison with `cuts`, which come in rows of three."""
+    """Byte labels by comparison with `cuts`, which come in rows of six that fit in registers."""
     for start in range(0, len(values), 4 * _TILE):
         tile, labels = values[start : start + 4 * _TILE], out[start : start + 4 * _TILE]
         for row in range(len(cuts)):
-            a, b, c = cuts[row, 0], cuts[row, 1], cuts[row, 2]
+            a, b, c, d, e, f = cuts[row]
             for i in range(len(tile)):
                 x = tile[i]
-                label = (labels[i] if row else base) + (x > a) + (x > b) + (x > c)
+                below = (x > a) + (x > b) + (x > c) + (x > d) + (x > e) + (x > f)
+                label = (labels[i] if row else base) + below
                 labels[i] = label if np.isfinite(x) else 0
         if mask is not None:
             usable = mask[start : start + 4 * _TILE]

@@ -144,6 +144,6 @@ def _label_in_loops(
     from gpums.backend.cpu import level_loops as loops
 
     never_passed = np.inf if cuts.dtype.kind == "f" else np.iinfo(cuts.dtype).max
-    threes = np.full((-(-len(cuts) // 3), 3), never_passed, cuts.dtype)
-    threes.ravel()[: len(cuts)] = cuts
-    loops.label(_read_only(values), _read_only(mask), ignore, threes, base, out)
+    sixes = np.full((-(-len(cuts) // 6), 6), never_passed, cuts.dtype)
+    sixes.ravel()[: len(cuts)] = cuts
+    loops.label(_read_only(values), _read_only(mask), ignore, sixes, base, out)
