@@ -61,7 +61,9 @@ def astronaut() -> Iterator[Row]:
     with patch.multiple(sample, FEWEST_SAMPLED=image.size, MOST_SAMPLED=image.size):
         unsampled = segment("auto").labels
     score = adjusted_rand_score(unsampled.ravel(), segment("auto").labels.ravel())
-    job = f"astronaut, default (ARI {score:.2f} with a fit on every pixel)"
+    plain = agreement_with_exact(image, segment("auto"))  # which lacks the default's finer classes
+    scores = f"{score:.2f} with a fit on every pixel, {plain:.2f} with exact mean shift"
+    job = f"astronaut, default (ARI {scores})"
     yield Row(job, seconds(lambda: segment("auto")), "mlpack, radius 30", theirs, 50)
     score = agreement_with_exact(image, segment("valleys"))
     job = f"astronaut, valleys (ARI {score:.2f} with exact mean shift)"

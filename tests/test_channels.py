@@ -154,6 +154,16 @@ def test_each_flat_colour_is_a_class(dtype, size):
     assert_found(segment(image.astype(dtype)), truth)
 
 
+@pytest.mark.parametrize(("dtype", "power"), [("f4", 30), ("f8", 300)])
+@pytest.mark.parametrize("options", [{}, {"per_axis": 0}, {"boundaries": "valleys"}], ids=str)
+def test_values_of_every_magnitude_overflow_nothing(dtype, power, options):
+    rng = np.random.default_rng(0)
+    for scale in (10.0**-power, 1e-9, 1.0):
+        image = rng.integers(0, 3, (2, 40, 3)) * scale
+        image[0, :4] = 10.0 ** rng.uniform(-power, power, (4, 3))
+        assert segment(image.astype(dtype), **options).model.counts.sum() == 80
+
+
 def test_a_sparse_cloud_proposes_no_class_for_each_point(monkeypatch):
     proposed, joined = [], colours_module.joined
     monkeypatch.setattr(
@@ -206,6 +216,12 @@ def test_n_classes_reaches_every_colour_and_no_further():
     image[0, :3] = np.eye(3) * 200
     assert sorted(segment(image, 4).model.counts) == [1, 1, 1, 2497]
     with pytest.raises(GpumsError, match="only 4 distinct colours"):
+        segment(image, 5)
+
+
+def test_colours_too_close_to_cut_are_an_error_and_no_endless_search():
+    image = np.array([[0, 0], [1e-250, 0], [0, 1e-250], [1, 1], [1, 2.0]])
+    with pytest.raises(GpumsError, match="cannot make 5 classes"):
         segment(image, 5)
 
 
@@ -268,6 +284,16 @@ def test_per_axis_follows_bleaching_phases(frames, count):
     result = segment(stack, count, per_axis=0)
     np.testing.assert_array_equal(result.labels, (truth + 1) * np.isfinite(stack[..., 0]))
     np.testing.assert_allclose(result.model[-1].modes, colours * 0.55, atol=1.5)
+
+
+def test_per_axis_follows_near_grey_phases():
+    rng = np.random.default_rng(14)
+    colours = np.outer([40, 130, 220], [1, 0.9, 0.7])
+    made = [phantom(colours * gain, rng, None, 3, 50) for gain in np.linspace(1, 0.6, 9)]
+    stack, truth = map(np.array, zip(*made, strict=True))
+    stack[4] = np.nan
+    labels = segment(stack, per_axis=0).labels
+    np.testing.assert_array_equal(labels, (truth + 1) * np.isfinite(stack[..., 0]))
 
 
 def test_independent_axis_shares_nothing():

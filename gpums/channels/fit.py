@@ -111,6 +111,10 @@ class ChannelFit:
         sizes = np.abs(self.frame[self.frame != 0])
         if len(sizes) and not 1 / _SINGLE_RANGE < np.median(sizes) <= sizes.max() < _SINGLE_RANGE:
             return False
+        if (
+            (self.frame[:, 1] - self.frame[:, 0]) @ np.abs(self.frame[:, 3:])
+        ).max() > _SINGLE_RANGE:
+            return False
         detail = _SINGLE_DETAIL * np.abs(self.prototypes).max()
         along = self.prototypes.sum(1)
         for place, owner, ahead in zip(self.prototypes, self.owners, along, strict=True):

@@ -32,12 +32,15 @@ class Line(NamedTuple):
 
 
 def find_line(
-    space: Space, points: np.ndarray, classes: np.ndarray, count_is_given: bool
+    space: Space, points: np.ndarray, classes: np.ndarray, must_be_thin: bool
 ) -> Line | None:
-    """The line that all the classes lie on, or all but a few small ones such as a red stamp."""
+    """The line that all the classes lie on, or all but a few small ones such as a red stamp.
+
+    Unless it `must_be_thin`, a single class is looked at along its main axis whatever its shape.
+    """
     groups = [points.take(own, 0) for own in members(classes)]
     axis, share = _main_axis(space, points)
-    if (share >= _THIN or (len(groups) == 1 and not count_is_given)) and _in_order(groups, axis):
+    if (share >= _THIN or (len(groups) == 1 and not must_be_thin)) and _in_order(groups, axis):
         return Line(axis, np.ones(len(groups), bool))
     largest = max(groups, key=len)
     axis, _ = _main_axis(space, largest)

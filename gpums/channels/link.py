@@ -9,6 +9,7 @@ from gpums.method.colours import Regions
 from gpums.method.space import Space
 
 _GAINS = 2.0 ** (np.arange(-12, 13) / 8)  # between one run of fits and the next
+_LARGEST = 1e280  # leaves room for the gains
 _GAIN_COST = 0.25  # of the distance that a gain moves the colours: no drift is the likelier story
 _PRESENT = 0.2  # of a class's share of its run: with less in one fit, it may be mere strays
 _STEPS = 3
@@ -18,6 +19,7 @@ def link(space: Space, runs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """For the modes of each run of fits, the numbers of their phases, from dark to bright."""
     from scipy.optimize import linear_sum_assignment
 
+    runs = [modes.clip(-_LARGEST, _LARGEST) for modes in runs]
     known, numbers = runs[0], [np.arange(len(runs[0]))]
     usual = _spacing(space.place(max(runs, key=len))) or np.inf
     for modes in runs[1:]:

@@ -36,6 +36,7 @@ from gpums.options import Options
 MAX_CHANNELS = 2048
 MAX_CLASSES = 4096
 _RUNS = 32  # along per_axis, the classes are found afresh at most this many times
+_FINEST = 1e-60  # bandwidth, in spreads: its square is far from underflow
 _BASIN_PROTOTYPES = 512
 
 
@@ -97,7 +98,7 @@ class _Solver:
         colours = self._body(_pooled(self.rows), count)
         points = self.space.place(colours)
         classes, bandwidth = self._natural(points)
-        line = find_line(self.space, points, classes, count is not None)
+        line = find_line(self.space, points, classes, bool(count) or len(self.rows) > 1)
         if line and line.on_line.all():
             if found := self._along(line.axis, points, classes):
                 return found
@@ -142,13 +143,16 @@ class _Solver:
     def _bandwidth(self) -> CCA | float:
         given = self.options.bandwidth
         return (
-            given if isinstance(given, CCA) else float(np.clip(given / self.space.unit, 1e-9, 1e9))
+            given
+            if isinstance(given, CCA)
+            else float(np.clip(given / self.space.unit, _FINEST, 1 / _FINEST))
         )
 
     def _natural(self, points: np.ndarray) -> tuple[np.ndarray, Bandwidth]:
         chosen = colour_bandwidth(self.backend, points, self._bandwidth)
         if free := isinstance(self._bandwidth, CCA):
-            chosen = chosen._replace(sigma=max(chosen.sigma, self.space.step / self.space.unit))
+            finest = max(self.space.step / self.space.unit, _FINEST)
+            chosen = chosen._replace(sigma=max(chosen.sigma, finest))
         grain, least = self.space.grain, _least(points)
         return find_colours(self.backend, points, chosen.sigma, grain, least, free), chosen
 
@@ -206,7 +210,7 @@ class _Solver:
         """The paper's rule: a class for each mode."""
         points, ones = self.space.place(colours), np.ones(len(colours))
         chosen = choose_bandwidth(self.backend, points, ones, self._bandwidth)
-        found = find_clusters(self.backend, points, ones, chosen.sigma)
+        found = find_clusters(self.backend, points, ones, max(chosen.sigma, _FINEST))
         if (count := len(found.modes.centres)) > MAX_CLASSES:
             raise GpumsError(f"{count:,} modes pass the limit of {MAX_CLASSES:,}; raise bandwidth")
         each = np.ones(len(found.owners))

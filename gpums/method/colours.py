@@ -36,6 +36,7 @@ _PROTOTYPES_A_CLASS = 10
 _FEWEST_TO_JUDGE = 256  # with fewer points no valley is sure, so mean shift alone decides
 _CROWD_POINTS = 8192
 _CROWD_PARTS = 16
+_LEAST_SCATTER = 1e-80  # keeps distances finite
 _LLOYD_STEPS = 12
 _MODE_STEPS = 8
 
@@ -116,7 +117,7 @@ def _crowd(points: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
 def with_count(points: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
     """Exactly `count` classes, by the joins that add least variance or the cuts that remove most.
 
-    There must be as many distinct points.
+    Fewer, if the points differ too little for float64 to cut them.
     """
     groups = members(classes)
     centres, sizes, _ = centroids(points, np.ones(len(points)), classes)
@@ -132,7 +133,8 @@ def with_count(points: np.ndarray, classes: np.ndarray, count: int) -> np.ndarra
     cut_from = [False] * len(groups)
     while len(groups) < count:
         best = int(np.argmax([gain for gain, _ in cuts]))
-        parts = cuts[best][1]
+        if len(parts := cuts[best][1]) == 1:
+            break
         groups[best : best + 1], cut_from[best : best + 1] = parts, [True, True]
         cuts[best : best + 1] = [_best_cut(points, own) for own in parts]
     classes = np.empty_like(classes)
@@ -178,8 +180,8 @@ def regions_of(points: np.ndarray, classes: np.ndarray, grain: np.ndarray) -> Re
     ones, identity = np.ones(len(points)), np.eye(points.shape[1])
     centres = centroids(points, ones, classes).points
     scatter = covariance(points - centres.take(classes, 0))
-    white = whitening(scatter + 1e-6 * np.trace(scatter) * identity, grain)
-    white /= np.abs(centres @ white).max() or 1
+    white = whitening(scatter + (1e-6 * np.trace(scatter) + _LEAST_SCATTER) * identity, grain)
+    white /= max(np.abs(centres @ white).max(), 1)
     metric, wrong = white, nearest(points @ white, centres @ white) != classes
     if wrong.any():
         plain = nearest(points, centres) != classes
@@ -202,7 +204,7 @@ def mode_of(
     own = own[:: -(-len(own) // _POINTS)]
     points, colours = points[own], colours[own].astype(float)
     offsets = points - mean(points)
-    sigma = min(sigma, np.sqrt((offsets**2).sum(1).mean())) or 1.0
+    sigma = np.sqrt(min((offsets**2).sum(1).mean(), sigma * sigma) + _LEAST_SCATTER)
     seed = points[(offsets**2).sum(1).argmin()]
     ones = np.ones((1, len(points)))
     peak = backend.shift(

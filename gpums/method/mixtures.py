@@ -10,9 +10,10 @@ import numpy as np
 from gpums.method.cells import numbered
 from gpums.method.separation import members
 
-_SMALL = 0.3  # of the smaller end: a mixture has fewer points
+_SMALL = 0.15  # of the smaller end: a mixture has fewer points
 _TUBE = 2.5  # times the ends' median distance from the line between them
-_WIDTHS = (0.02, 0.2)  # of that line's length: the tube of data without noise, and of no phases
+# In that line's length: what rounding moves a colour by, and the widest end that is one phase.
+_ROUNDING, _WIDEST = 0.04, 0.3
 _COMPANY = 0.5  # the other points in the tube, for each of the candidate's
 _EVEN = 3  # how far the counts of opposite mixtures may differ
 _JUDGED_POINTS = 512  # of a class, for its medians
@@ -24,19 +25,21 @@ def without_mixtures(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
     sizes = np.array([len(own) for own in groups])
     few = [points[own[:: -(-len(own) // _JUDGED_POINTS)]] for own in groups]
     centres = np.array([np.median(own, axis=0) for own in few])
-    classes, phases = classes.copy(), np.zeros(len(groups), bool)
+    unmixed, phases = classes.copy(), np.zeros(len(groups), bool)
     for candidate in np.argsort(-sizes, kind="stable"):
         larger = np.flatnonzero(phases & (sizes[candidate] < _SMALL * sizes))
         ends = larger[_ends_around(centres[candidate], centres[larger])]
+        judged = ~phases  # other phases on the way are no company
+        judged[ends] = True
         if len(ends) and _is_mixture(
-            points, centres[candidate], centres[ends], [few[e] for e in ends]
+            points, judged[classes], centres[candidate], centres[ends], [few[e] for e in ends]
         ):
             own = groups[candidate]
             shares, _ = _on_line(points[own], centres[ends])
-            classes[own] = ends[(shares > 0.5).astype(int)]
+            unmixed[own] = ends[(shares > 0.5).astype(int)]
         else:
             phases[candidate] = True
-    return numbered(classes)
+    return numbered(unmixed)
 
 
 def _ends_around(centre: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -58,18 +61,22 @@ def _on_line(points: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _is_mixture(
-    points: np.ndarray, centre: np.ndarray, ends: np.ndarray, at_ends: list[np.ndarray]
+    points: np.ndarray,
+    judged: np.ndarray,
+    centre: np.ndarray,
+    ends: np.ndarray,
+    at_ends: list[np.ndarray],
 ) -> bool:
     placed = [_on_line(own, ends) for own in at_ends]
-    tube = max(_TUBE * max(np.median(off) for _, off in placed), _WIDTHS[0])
+    tube = max(_TUBE * max(np.median(off) for _, off in placed), _ROUNDING)
     # The outer halves of the ends hold no mixtures, so they show the noise along the line.
     outer = [np.quantile(placed[0][0], 0.16), 1 - np.quantile(placed[1][0], 0.84)]
-    blur = max(-3 * min(outer), _WIDTHS[0])
+    blur = max(-3 * min(outer), _ROUNDING / 2)
     (place,), (aside,) = _on_line(centre[None], ends)
-    if tube > _WIDTHS[1] * np.sqrt(points.shape[1]) or aside > tube:
+    if blur > _WIDEST or aside > tube:
         return False
     shares, off = _on_line(points, ends)
-    between = shares[(off <= tube) & (shares > blur) & (shares < 1 - blur)]
+    between = shares[judged & (off <= tube) & (shares > blur) & (shares < 1 - blur)]
     own = np.count_nonzero(np.abs(between - place) <= blur)
     mirrored = np.count_nonzero(np.abs(between - (1 - place)) <= blur)
-    return len(between) - own > _COMPANY * own and own / _EVEN <= mirrored <= own * _EVEN
+    return bool(len(between) - own > _COMPANY * own and own / _EVEN <= mirrored <= own * _EVEN)

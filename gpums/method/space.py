@@ -88,11 +88,9 @@ def _step(colours: np.ndarray, levels: list[np.ndarray], span: float, least: int
     some = colours[:: -(-len(colours) // (8 * _PALETTE))]
     if len(distinct(some, np.ones(len(some))).points) <= _PALETTE:
         palette, counts, _ = distinct(colours, np.ones(len(colours)))
-        common = counts >= least
-        if (
-            min(len(palette), common.sum() if counts[~common].sum() < least else np.inf)
-            <= _FEW_COLOURS
-        ):
+        rare = counts < least
+        strays = rare.sum() if counts[rare].sum() < least else 0
+        if len(palette) - strays <= _FEW_COLOURS:
             return 0.0
         if len(palette) <= _PALETTE and len(colours) >= _REPEATS * len(palette):
             palette = palette.astype(float).clip(-_LARGEST, _LARGEST)
