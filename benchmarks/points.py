@@ -20,7 +20,7 @@ from benchmarks.harness import Row, seconds
 from gpums.backend import select_backend
 from gpums.backend.threads import cpu_count
 from gpums.channels import sample
-from gpums.method.modes import find_modes
+from gpums.method.points.modes import find_modes
 
 CHECKED_PIXELS = 1000
 

@@ -9,9 +9,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from gpums.method.bandwidth import CCA
-from gpums.method.cells import distinct
-from gpums.method.modes import MAX_ITER
-from gpums.method.nearest import nearest
+from gpums.method.points.cells import distinct
+from gpums.method.points.modes import MAX_ITER
+from gpums.method.points.nearest import nearest
 from gpums.points import cluster, kernel_bandwidth
 
 

@@ -13,9 +13,9 @@ from gpums.backend.types import Array
 from gpums.errors import GpumsError, GpumsWarning
 from gpums.execution.inputs import as_array
 from gpums.method.bandwidth import CCA, check_bandwidth, is_positive
-from gpums.method.clusters import Clusters, choose_bandwidth, find_clusters
-from gpums.method.modes import MAX_ITER
-from gpums.method.nearest import nearest
+from gpums.method.points.clusters import Clusters, choose_bandwidth, find_clusters
+from gpums.method.points.modes import MAX_ITER
+from gpums.method.points.nearest import nearest
 
 MAX_EXACT_PAIRS = 1 << 44  # about four million points, each of them a seed
 _GPU_PAIRS = 1 << 30  # repays starting CUDA

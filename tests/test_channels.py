@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpums
 from gpums import GpumsError, GpumsWarning
-from gpums.method import colours as colours_module
+from gpums.method.colour import colours as colours_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:only one class")
 

@@ -13,9 +13,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpums
 from gpums import CCA, GpumsError, GpumsWarning, estimate_bandwidth, mean_shift
-from gpums.method import nearest as nearest_module
-from gpums.method.cells import pooled, thinned
-from gpums.method.nearest import nearest
+from gpums.method.points import nearest as nearest_module
+from gpums.method.points.cells import pooled, thinned
+from gpums.method.points.nearest import nearest
 
 
 def blobs(count, dimensions=2, centres=4):

@@ -13,9 +13,9 @@ from gpums.backend import Backend
 from gpums.execution.voxels import Voxels
 from gpums.levels.solve import fit_levels
 from gpums.method.bandwidth import CCA, Bandwidth
-from gpums.method.colours import Regions
-from gpums.method.separation import covariance, mean, members
-from gpums.method.space import Space
+from gpums.method.colour.colours import Regions
+from gpums.method.colour.separation import covariance, mean, members
+from gpums.method.colour.space import Space
 from gpums.options import Options
 
 _THIN = 0.94  # of the variance along one axis: the colours are four times as long as wide

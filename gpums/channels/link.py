@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpums.method.cells import centroids
-from gpums.method.colours import Regions
-from gpums.method.space import Space
+from gpums.method.colour.colours import Regions
+from gpums.method.colour.space import Space
+from gpums.method.points.cells import centroids
 
 _GAINS = 2.0 ** (np.arange(-12, 13) / 8)  # between one run of fits and the next
 _LARGEST = 1e280  # leaves room for the gains

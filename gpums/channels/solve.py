@@ -16,10 +16,7 @@ from gpums.errors import GpumsError
 from gpums.execution.voxels import Voxels
 from gpums.levels.solve import nothing_usable
 from gpums.method.bandwidth import CCA, Bandwidth
-from gpums.method.body import SMALLEST_SHARE, smallest_class
-from gpums.method.cells import distinct, numbered, thinned
-from gpums.method.clusters import choose_bandwidth, find_clusters
-from gpums.method.colours import (
+from gpums.method.colour.colours import (
     Regions,
     colour_bandwidth,
     find_colours,
@@ -27,10 +24,13 @@ from gpums.method.colours import (
     regions_of,
     with_count,
 )
-from gpums.method.mixtures import without_mixtures
-from gpums.method.nearest import prototypes
-from gpums.method.separation import members
-from gpums.method.space import Space
+from gpums.method.colour.mixtures import without_mixtures
+from gpums.method.colour.separation import members
+from gpums.method.colour.space import Space
+from gpums.method.grey.body import SMALLEST_SHARE, smallest_class
+from gpums.method.points.cells import distinct, numbered, thinned
+from gpums.method.points.clusters import choose_bandwidth, find_clusters
+from gpums.method.points.nearest import prototypes
 from gpums.options import Options
 
 MAX_CHANNELS = 2048

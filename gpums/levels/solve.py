@@ -11,10 +11,10 @@ from gpums.execution.voxels import Voxels
 from gpums.levels.fit import LevelFit, threshold_array
 from gpums.levels.histogram import EXACT_INTEGERS, Histogram
 from gpums.levels.summarise import summarise
-from gpums.method.auto import find_classes
-from gpums.method.classes import Classes
-from gpums.method.tracking import track_classes
-from gpums.method.valleys import find_valleys
+from gpums.method.grey.auto import find_classes
+from gpums.method.grey.classes import Classes
+from gpums.method.grey.tracking import track_classes
+from gpums.method.grey.valleys import find_valleys
 from gpums.options import Options
 
 

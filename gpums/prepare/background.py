@@ -16,7 +16,15 @@ from gpums.execution.block import Box
 from gpums.execution.tiles import Input, Part, Tiling
 from gpums.execution.voxels import Voxels
 from gpums.method.bandwidth import is_positive
-from gpums.method.survey import MAX_GAIN, Survey, Trend, fading, level_and_gain, skew, survey
+from gpums.method.neighbourhood.survey import (
+    MAX_GAIN,
+    Survey,
+    Trend,
+    fading,
+    level_and_gain,
+    skew,
+    survey,
+)
 from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
 from gpums.prepare.grid import background_grid, interpolated, places
 from gpums.prepare.lattice import Lattice

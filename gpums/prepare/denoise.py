@@ -19,7 +19,7 @@ from gpums.execution.block import Box
 from gpums.execution.tiles import Part, Tiling, box_shape, relative
 from gpums.execution.voxels import Voxels
 from gpums.method.bandwidth import is_positive
-from gpums.method.noise import noise_level
+from gpums.method.neighbourhood.noise import noise_level
 from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
 from gpums.prepare.lattice import MIN_LEVELS, Lattice
 from gpums.prepare.patches import patches_of

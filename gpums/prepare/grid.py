@@ -12,8 +12,8 @@ from gpums.backend.types import Array
 from gpums.execution.block import Box
 from gpums.execution.tiles import Input, Part, Tiling, box_shape, relative
 from gpums.execution.voxels import Voxels
-from gpums.method.shading import cell_levels, envelope, envelope_halo
-from gpums.method.survey import Survey
+from gpums.method.neighbourhood.shading import cell_levels, envelope, envelope_halo
+from gpums.method.neighbourhood.survey import Survey
 from gpums.prepare.patches import each_axis, scattered
 from gpums.prepare.values import as_floats, computed, float_dtype, inputs_of
 

@@ -9,9 +9,9 @@ from skimage import data
 import gpums
 from gpums.backend import select_backend
 from gpums.errors import GpumsError
-from gpums.method.auto import find_classes
-from gpums.method.distribution import Distribution
-from gpums.method.window import LATTICE, look, map_slope
+from gpums.method.grey.auto import find_classes
+from gpums.method.grey.distribution import Distribution
+from gpums.method.grey.window import LATTICE, look, map_slope
 from tests.method.phantoms import histogram, histograms, mixture, porous, stored
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -9,7 +9,7 @@ from skimage import data
 import gpums
 from gpums.backend import select_backend
 from gpums.errors import GpumsError
-from gpums.method import tracking
+from gpums.method.grey import tracking
 from tests.method.phantoms import histograms, mixture, stored
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

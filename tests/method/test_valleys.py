@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpums
-from gpums.method import valleys
+from gpums.method.grey import valleys
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:only one class")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpums import GpumsError, mean_shift_filter
-from gpums.method.noise import noise_level
+from gpums.method.neighbourhood.noise import noise_level
 from tests.prepare.phantoms import blobs, noisy
 
 

@@ -15,7 +15,7 @@ from gpums import GpumsError, Model
 from gpums.execution import lazy_tiles
 from gpums.execution.inputs import voxels_of
 from gpums.execution.tiles import Tiling
-from gpums.method.shading import envelope
+from gpums.method.neighbourhood.shading import envelope
 from gpums.options import Options
 from gpums.prepare import apply_steps, grid, plan_steps
 from tests.prepare.phantoms import blobs, noisy, shaded

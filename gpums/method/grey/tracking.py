@@ -10,12 +10,12 @@ from itertools import pairwise
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.method.auto import find_classes, in_units, safe_unit
 from gpums.method.bandwidth import CCA
-from gpums.method.body import SMALLEST_SHARE, find_body
-from gpums.method.classes import Classes
-from gpums.method.drift import Tracks, follow_drift
-from gpums.method.gain import Slice, carry
+from gpums.method.grey.auto import find_classes, in_units, safe_unit
+from gpums.method.grey.body import SMALLEST_SHARE, find_body
+from gpums.method.grey.classes import Classes
+from gpums.method.grey.drift import Tracks, follow_drift
+from gpums.method.grey.gain import Slice, carry
 
 Histogram = tuple[np.ndarray, np.ndarray]  # levels and counts
 

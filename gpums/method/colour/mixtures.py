@@ -7,8 +7,8 @@ an edge has two sides, so the opposite mixture is as common.
 
 import numpy as np
 
-from gpums.method.cells import numbered
-from gpums.method.separation import members
+from gpums.method.colour.separation import members
+from gpums.method.points.cells import numbered
 
 _SMALL = 0.15  # of the smaller end: a mixture has fewer points
 _TUBE = 2.5  # times the ends' median distance from the line between them

@@ -10,12 +10,8 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, Bandwidth
-from gpums.method.cells import centroids, distinct, numbered, pooled, thinned
-from gpums.method.clusters import choose_bandwidth
-from gpums.method.mixtures import without_mixtures
-from gpums.method.modes import find_modes
-from gpums.method.nearest import nearest, prototypes
-from gpums.method.separation import (
+from gpums.method.colour.mixtures import without_mixtures
+from gpums.method.colour.separation import (
     DEEP,
     covariance,
     is_flat_topped,
@@ -25,6 +21,10 @@ from gpums.method.separation import (
     separated,
     whitening,
 )
+from gpums.method.points.cells import centroids, distinct, numbered, pooled, thinned
+from gpums.method.points.clusters import choose_bandwidth
+from gpums.method.points.modes import find_modes
+from gpums.method.points.nearest import nearest, prototypes
 
 _POINTS = 2048  # that CCA and mean shift see, as cells or, in many dimensions, as a sample
 _CELLS_A_SIGMA = 2

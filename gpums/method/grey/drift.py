@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpums.method.body import SMALLEST_SHARE, smallest_class
-from gpums.method.gain import MOST_GAIN, Slice, carry, follow_gain
+from gpums.method.grey.body import SMALLEST_SHARE, smallest_class
+from gpums.method.grey.gain import MOST_GAIN, Slice, carry, follow_gain
 
 _CLASS_SHARES = np.array([[0.02], [0.5], [0.98]])
 # A fit costs as much as following some fifty slices, so long stacks ration them.

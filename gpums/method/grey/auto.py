@@ -5,13 +5,13 @@ import numpy as np
 from gpums.backend import Backend
 from gpums.errors import GpumsError
 from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
-from gpums.method.body import SMALLEST_SHARE, Body, find_body, is_labelled, smallest_class
-from gpums.method.class_count import merged, split
-from gpums.method.classes import Classes
-from gpums.method.distribution import Distribution
-from gpums.method.phases import find_phases, spare_cuts
-from gpums.method.placement import boundaries, typical_values
-from gpums.method.window import Window
+from gpums.method.grey.body import SMALLEST_SHARE, Body, find_body, is_labelled, smallest_class
+from gpums.method.grey.class_count import merged, split
+from gpums.method.grey.classes import Classes
+from gpums.method.grey.distribution import Distribution
+from gpums.method.grey.phases import find_phases, spare_cuts
+from gpums.method.grey.placement import boundaries, typical_values
+from gpums.method.grey.window import Window
 
 _TINY = 1e-240
 

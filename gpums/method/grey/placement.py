@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpums.method.distribution import Distribution
-from gpums.method.phases import Phase
+from gpums.method.grey.distribution import Distribution
+from gpums.method.grey.phases import Phase
 
 _STEPS = 128  # probes between two centres
 _PROBES = np.linspace(0, 1, _STEPS + 1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, choose_bandwidths, standardise
-from gpums.method.classes import Classes
+from gpums.method.grey.classes import Classes
 
 EXACT_LEVELS = 4096  # more are pooled into cells that are fine against σ
 _CELLS_PER_SIGMA = 64

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpums.method.body import Body
+from gpums.method.grey.body import Body
 
 # A cut at a foot has the shape's support, so it wins with a third of the best cut's variance.
 _FOOT_BONUS = 3.0

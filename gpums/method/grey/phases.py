@@ -17,9 +17,9 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA
-from gpums.method.body import FEWEST_VOXELS, SMALLEST_SHARE, smallest_class
-from gpums.method.distribution import Distribution
-from gpums.method.window import CELLS, LATTICE, Slope, Window, look, map_slope
+from gpums.method.grey.body import FEWEST_VOXELS, SMALLEST_SHARE, smallest_class
+from gpums.method.grey.distribution import Distribution
+from gpums.method.grey.window import CELLS, LATTICE, Slope, Window, look, map_slope
 
 DEEP = 8.0  # peak over valley, for Gaussian phases about 5 deviations apart
 SHALLOW = 1.3  # and about 3 apart

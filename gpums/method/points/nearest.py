@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpums.method.cells import centroids, numbered
+from gpums.method.points.cells import centroids, numbered
 
 _TILE_PAIRS = 1 << 16  # stays in cache
 _TREE_PAIRS = 1 << 26  # repays loading SciPy

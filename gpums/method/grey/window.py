@@ -6,7 +6,7 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
-from gpums.method.distribution import Distribution
+from gpums.method.grey.distribution import Distribution
 
 CELLS = 256
 LATTICE = np.arange(CELLS, dtype=float)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpums.backend.palettes import MAX_AXES
-from gpums.method.cells import distinct
-from gpums.method.separation import covariance
+from gpums.method.colour.separation import covariance
+from gpums.method.points.cells import distinct
 
 _REACH = 1e4  # quartile ranges of a channel's distinct values; what lies beyond is clipped to it
 _SMALLEST, _LARGEST = 1e-290, np.finfo(float).max / 4

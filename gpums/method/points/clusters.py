@@ -9,9 +9,9 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
-from gpums.method.cells import Cells, distinct, pooled, spread, thinned
-from gpums.method.modes import MAX_ITER, Modes, find_modes
-from gpums.method.nearest import nearest, prototypes
+from gpums.method.points.cells import Cells, distinct, pooled, spread, thinned
+from gpums.method.points.modes import MAX_ITER, Modes, find_modes
+from gpums.method.points.nearest import nearest, prototypes
 
 EXACT_POINTS = 5000  # more are pooled into cells
 SAMPLE_POINTS = 1 << 14

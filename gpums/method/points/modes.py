@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.method.cells import distinct, pooled
+from gpums.method.points.cells import distinct, pooled
 
 MAX_ITER = 1000
 # In bandwidths. The flat kernel's are scikit-learn's. A Gaussian's steps shrink slowly on a

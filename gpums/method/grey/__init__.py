@@ -1,0 +1,1 @@
+"""Classes from a histogram of grey levels."""

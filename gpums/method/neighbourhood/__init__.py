@@ -1,0 +1,1 @@
+"""Shading and noise, from voxels that lie close together."""

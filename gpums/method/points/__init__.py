@@ -1,0 +1,1 @@
+"""Mean shift on weighted points in any number of dimensions."""
