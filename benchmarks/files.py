@@ -1,10 +1,8 @@
 """Large files, from disk to disk, timed as whole processes.
 
-Needs 3 GB in the temporary folder. `large_rows` repeats the memory rows at 20 GB.
+Needs 3 GB in the temporary folder.
 """
 
-import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -82,16 +80,7 @@ def write_stack(path: Path, depth: int) -> Path:
     return path
 
 
-def _write_linked_slices(folder: Path, depth: int) -> Path:
-    folder.mkdir()
-    for z, plane in enumerate(planes(64)):
-        tifffile.imwrite(folder / f"{z}.tif", plane)
-    for z in range(64, depth):
-        os.link(folder / f"{z % 64}.tif", folder / f"{z}.tif")
-    return folder
-
-
-def _write_slide(path: Path, gigabytes: int) -> Path:
+def write_slide(path: Path, gigabytes: int) -> Path:
     """One plane in compressed tiles, coarse enough in grey to take little disk."""
     side = round((gigabytes * 2**29) ** 0.5 / 512) * 512
     tile = imagecodecs.zstd_encode(
@@ -115,7 +104,7 @@ def peak_mebibytes(source: Path, target: Path) -> float:
     return peak / 2**20
 
 
-def _memory_row(job: str, source: Path, target: Path) -> Row:
+def memory_row(job: str, source: Path, target: Path) -> Row:
     return Row(f"{job}, peak memory", peak_mebibytes(source, target), "limit", 1024, 1, "MiB")
 
 
@@ -132,18 +121,9 @@ def rows() -> Iterator[Row]:
         peer = "read twice, write ready labels with"
         yield Row(job, ours, f"{peer} zarr", seconds(partial(floor, "zarr"), 4), 1 / 1.5)
         yield Row(job, ours, f"{peer} our writer", seconds(partial(floor, "ours"), 4), 1 / 1.5)
-        yield _memory_row(job, stack, store)
+        yield memory_row(job, stack, store)
         for suffix in (".tif", ".nii.gz", ".npy"):
             ours = seconds(partial(segment, stack, target := folder / f"labels{suffix}"), 1)
             target.unlink()
             yield Row(f"2 GB uint16 TIFF to {suffix}", ours, "Dask script, to Zarr", script)
-        yield _memory_row("2 GB tiled plane", _write_slide(folder / "slide.tif", 2), store)
-
-
-def large_rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        slices, store = _write_linked_slices(folder / "slices", 10240), folder / "labels.zarr"
-        yield _memory_row("20 GB of slices", slices, store)
-        shutil.rmtree(store)
-        yield _memory_row("20 GB tiled plane", _write_slide(folder / "slide.tif", 20), store)
+        yield memory_row("2 GB tiled plane", write_slide(folder / "slide.tif", 2), store)

@@ -12,7 +12,7 @@ from gpums.backend.types import Array
 
 _COPY_BYTES = 1 << 21  # a converted piece is still in cache when it is used
 _MIN_VIEW_BYTES = 1 << 21  # less does not repay waking a thread
-_MAX_VIEW_BYTES = 1 << 26
+_MAX_VIEW_BYTES = 1 << 27
 
 
 class Device:
