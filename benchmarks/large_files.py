@@ -1,4 +1,7 @@
-"""Peak memory at 20 GB. The inputs repeat their parts, so they need only 2 GB of disk."""
+"""Peak memory at 20 GB.
+
+The inputs repeat their parts, so they need only 2 GB of disk.
+"""
 
 import os
 import tempfile
