@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from gpums import __version__
 from gpums.cli.console import printable
+from gpums.cli.words import check_strays, joined
 
 FORMATS = ("ome.tif", "tif", "ome.zarr", "zarr", "nii.gz", "nii", "png", "npy")
 # Options by what they decide. Their values go into the output's record.
@@ -30,10 +31,14 @@ def _number(text: str) -> float:
 
 def _list_of(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]:
     def convert(text: str) -> list[Any]:
-        return [kind(part) for part in text.split(",")]
+        return [kind(part) for part in text.replace(",", " ").split() or [text]]
 
     convert.__name__ = name  # for argparse's message
     return convert
+
+
+def _extension(text: str) -> str:
+    return text.lower().lstrip(".").replace("tiff", "tif")
 
 
 _number.__name__ = "number"
@@ -58,25 +63,21 @@ def parse(words: list[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if fill and words[:1] == [name]:
             fill(command)
-            # Unlike the top parser, this allows options between the inputs and the output.
-            arguments = command.parse_intermixed_args(_joined(words[1:]))
+            arguments = _parse_command(command, name, words[1:])
             arguments.command, arguments.line = name, shlex.join(["gpums", *words])
             return arguments
     return parser.parse_args(words or ["--help"])
 
 
-def _joined(words: list[str]) -> list[str]:
-    """Tie options to values that argparse would get wrong."""
-    joined = []
-    rest = words[::-1]
-    while rest:
-        word, following = rest.pop(), rest[-1] if rest else ""
-        if word == "--csv" and following != "-" and not following.lower().endswith(".csv"):
-            word = "--csv=-"  # what follows is an image, not the table's file
-        elif word in ("--thresholds", "--ignore-value") and following and following[:2] != "--":
-            word = f"{word}={rest.pop()}"  # it may start with a minus
-        joined.append(word)
-    return joined
+def _parse_command(parser: argparse.ArgumentParser, name: str, words: list[str]) -> Any:
+    try:
+        # Unlike the top parser, this allows options between the inputs and the output.
+        arguments = parser.parse_intermixed_args(joined(words, name))
+        if "inputs" in arguments:
+            check_strays(words, [*arguments.inputs, arguments.output])
+    except ValueError as error:
+        parser.error(str(error))
+    return arguments
 
 
 def _segment(parser: argparse.ArgumentParser) -> None:
@@ -92,20 +93,31 @@ def _segment(parser: argparse.ArgumentParser) -> None:
     add(
         "--thresholds",
         type=_list_of(_number, "list of numbers"),
+        action="extend",
         metavar="A,B",
         help="split at these values; a voxel on a threshold is in the lower class",
     )
     _preparation(parser)
     _reading(parser)
     add = _results(parser)
-    add("--select", type=_CLASSES, metavar="K[,L]", help="write 1 in these classes, 0 elsewhere")
+    add(
+        "--select",
+        type=_CLASSES,
+        action="extend",
+        metavar="K[,L]",
+        help="write 1 in these classes, 0 elsewhere",
+    )
     add(
         "--values",
         choices=("labels", "modes"),
         help="write each voxel's label, or its class's mode",
     )
     add(
-        "--format", choices=FORMATS, metavar="EXT", help="of a batch's outputs, such as png or zarr"
+        "--format",
+        type=_extension,
+        choices=FORMATS,
+        metavar="EXT",
+        help="of a batch's outputs, such as png or zarr",
     )
     add("--skip-existing", action="store_true", help="go on with a batch: leave finished outputs")
     _running(parser)
@@ -142,7 +154,13 @@ def _inputs(parser: argparse.ArgumentParser) -> None:
 
 def _classes(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = parser.add_argument_group("classes").add_argument
-    add("--classes", type=int, metavar="K", help="how many; by default the data decide")
+    add(
+        "--classes",
+        "--n-classes",
+        type=int,
+        metavar="K",
+        help="how many; by default the data decide",
+    )
     add(
         "--merge",
         type=_CLASSES,
@@ -185,10 +203,8 @@ def _reading(parser: argparse.ArgumentParser) -> None:
 
 def _results(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = parser.add_argument_group("results").add_argument
-    add("--json", action="store_true", help="print the class table and the model as JSON")
-    add(
-        "--csv", nargs="?", const="-", metavar="T.csv", help="the class table as CSV: print or save"
-    )
+    add("--json", nargs="?", metavar="R.json", help="the table and model as JSON: print or save")
+    add("--csv", nargs="?", metavar="T.csv", help="the class table as CSV: print or save")
     add("--report", metavar="R.html", help="save a page with the histogram, overlays and table")
     add("--overwrite", action="store_true", help="replace earlier results; never an input")
     return add

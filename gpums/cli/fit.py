@@ -12,7 +12,7 @@ from gpums.cli.models import fit_scans
 from gpums.cli.sampling import sample_of
 from gpums.cli.scan import AXIS_NAMES, Scan, class_options, in_order, linked_axes, open_scan
 from gpums.cli.table import class_rows, fitted_counts
-from gpums.cli.targets import Inputs, check_side_target, make_room
+from gpums.cli.targets import Inputs, check_model_target, make_room
 from gpums.errors import GpumsError
 
 _MAX_HELD_BYTES = 1 << 28  # past this, even small inputs stay on disk
@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> int:
     class_options(arguments)
     target, sources = Path(arguments.output), list(dict.fromkeys(arguments.inputs))
     inputs = Inputs([*sources, arguments.mask])
-    check_side_target(target, (".json",), inputs, arguments.overwrite)
+    check_model_target(target, inputs, arguments.overwrite)
     results.check_results(arguments, inputs)
     with connected(arguments), taking_notes() as notes:
         scans = _alike(_opened(sources, arguments), arguments)

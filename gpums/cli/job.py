@@ -135,6 +135,7 @@ def _record(
         "settings": settings_of(arguments),
         "classes": class_rows(named, counts, axes, labels.image, own),
         "no_volumes": labels.image.unsound,
+        "sheared": labels.image.sheared,
         "model": named.to_dict(),
     }
 

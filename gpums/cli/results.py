@@ -12,20 +12,23 @@ from gpums.atomic import replacing
 from gpums.cli.arguments import FITTING, LABELLING, READING, given
 from gpums.cli.console import printable
 from gpums.cli.models import NamedModel
-from gpums.cli.scan import Scan
+from gpums.cli.scan import Scan, in_order
 from gpums.cli.table import Row, as_csv, as_text, readable
 from gpums.cli.targets import Inputs, check_side_target, make_room
 from gpums.errors import GpumsError
 
 Outcome = dict[str, Any]  # of one input: what --json prints
 REPORT_SUFFIXES = (".html", ".htm")
+_SUFFIXES = {"csv": (".csv",), "json": (".json",), "report": REPORT_SUFFIXES}
 
 
 def check_results(arguments: Namespace, inputs: Inputs) -> None:
-    if arguments.json and arguments.csv == "-":
+    if arguments.json == arguments.csv == "-":
         raise GpumsError("--json and --csv would both print: give --csv a file, such as table.csv")
-    for name, suffixes in ((arguments.csv, (".csv",)), (arguments.report, REPORT_SUFFIXES)):
-        if name not in (None, "-"):
+    if arguments.json and Path(arguments.json).resolve() == Path(arguments.output).resolve():
+        raise GpumsError(f"--json needs another name than the output's, {arguments.output}")
+    for option, suffixes in _SUFFIXES.items():
+        if (name := getattr(arguments, option)) not in (None, "-"):
             may_replace = arguments.overwrite or arguments.skip_existing
             check_side_target(Path(name), suffixes, inputs, may_replace)
             make_room(Path(name))
@@ -46,7 +49,8 @@ def _effective_settings(scan: Scan, arguments: Namespace) -> dict[str, Any]:
     image, settings = scan.image, {}
     if arguments.model is None and arguments.thresholds is None:
         settings = {"classes": "found from the data", "boundaries": "auto", "bandwidth": "CCA"}
-    steps = [f"{a} {step:g} {image.units.get(a, '')}".strip() for a, step in image.spacing.items()]
+    known = in_order("".join(image.spacing))
+    steps = [f"{a} {image.spacing[a]:g} {image.units.get(a, '')}".strip() for a in known]
     found = {"spacing": ", ".join(steps) or "unknown", "device": arguments.device}
     if scan.ignore_value is not None:
         found["ignore-value"] = str(scan.ignore_value)
@@ -54,19 +58,23 @@ def _effective_settings(scan: Scan, arguments: Namespace) -> dict[str, Any]:
 
 
 def show(outcome: Outcome, heading: str, arguments: Namespace) -> None:
-    if not arguments.json and arguments.csv != "-":
+    if "-" not in (arguments.json, arguments.csv):
         _print(f"{printable(heading)}\n{as_text(outcome['classes'])}\n")
 
 
 def finish(outcomes: Sequence[Outcome], batch: bool, arguments: Namespace) -> None:
     if arguments.json:
-        _print(json.dumps(outcomes if batch else outcomes[0], indent=1) + "\n")
+        _put(arguments.json, json.dumps(outcomes if batch else outcomes[0], indent=1) + "\n")
     if arguments.csv:
         rows = [{"file": o["input"]} | row for o in outcomes for row in o.get("classes", ())]
-        if arguments.csv == "-":
-            _print(as_csv(rows))
-        else:
-            save_text(Path(arguments.csv), as_csv(rows))
+        _put(arguments.csv, as_csv(rows))
+
+
+def _put(name: str, text: str) -> None:
+    if name == "-":
+        _print(text)
+    else:
+        save_text(Path(name), text)
 
 
 def _print(text: str) -> None:

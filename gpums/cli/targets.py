@@ -6,36 +6,41 @@ import os
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from gpums.errors import GpumsError
-from gpums.io.read import is_image_file
+from gpums.io.read import holds_zarr, is_image_file
 from gpums.io.write import is_store, output_suffix, read_record, writer_for
 
 _KEPT_FORMATS = {".png": "png", ".npy": "npy", ".nii": "nii.gz", ".zarr": "ome.zarr"}
-_STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
 class Inputs:
     """The files and folders that a run reads, under whatever name or link."""
 
     def __init__(self, paths: Iterable[str | None]) -> None:
-        self._names: dict[tuple[int, int], str] = {}
-        self._folders: set[Path] = set()  # those that hold an input
-        for path in paths:
-            if path and (identity := _identity(Path(path))):
-                self._names[identity] = path
-                self._folders.update(Path(path).resolve().parents, Path(path).absolute().parents)
+        found = {path: _identity(Path(path)) for path in paths if path}
+        self._names = {identity: path for path, identity in found.items() if identity}
+        self._paths = [Path(path) for path, identity in found.items() if identity]
+        self._any_folder = any(path.is_dir() for path in self._paths)
+
+    @cached_property
+    def _holders(self) -> set[Path]:
+        ways = (way for path in self._paths for way in (path.resolve(), path.absolute()))
+        return {folder for way in ways for folder in way.parents}
 
     def protect(self, target: Path) -> None:
-        if (identity := _identity(target)) in self._names:
+        if _identity(target) in self._names:
             raise GpumsError(f"{target} is an input, and gpums never replaces one")
-        if identity and target.resolve() in self._folders:
+        if target.is_dir() and target.resolve() in self._holders:
             raise GpumsError(f"{target} holds an input, and gpums never deletes one")
+        if not (self._any_folder and output_suffix(target)):
+            return
         for depth, folder in enumerate(target.resolve().parents):
             name = self._names.get(_identity(folder) or (0, 0))
-            if name and output_suffix(target) and (depth == 0 or _is_zarr(folder)):
+            if name and (depth == 0 or holds_zarr(folder)):
                 raise GpumsError(
                     f"{target} would become part of the input {name}: put it elsewhere"
                 )
@@ -47,10 +52,6 @@ def _identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
-
-
-def _is_zarr(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in _STORE_MARKS)
 
 
 def is_batch(arguments: Namespace) -> bool:
@@ -65,14 +66,14 @@ def is_batch(arguments: Namespace) -> bool:
             raise GpumsError(f"--format is for a batch: the name {name} already gives the format")
         return False
     hint = "did you leave out the output folder?"
-    if output.is_file() or _is_zarr(output) or (output_suffix(output) and not as_folder):
+    if output.is_file() or holds_zarr(output) or (output_suffix(output) and not as_folder):
         raise GpumsError(f"the last argument must be a folder for the results, not {name}: {hint}")
     last, folder = Path(arguments.inputs[-1]).resolve(), output.resolve()
     alike = len(arguments.inputs) > 1 or last.parent == folder.parent or last.name == folder.name
     if alike and last.is_dir() and folder.is_dir():
         # After a glob of folders of slices, results would end up among the last one's slices.
         for entry in output.iterdir():
-            ours = entry.is_dir() or (output_suffix(entry) and read_record(entry))
+            ours = entry.is_dir() or read_record(entry)
             if not ours and is_image_file(entry):
                 raise GpumsError(f"{name} holds images, such as {entry.name}: {hint}")
     return True
@@ -95,7 +96,7 @@ def without_own_labels(inputs: list[str], folder: Path) -> list[str]:
         if "_labels." in name and Path(name).resolve().is_relative_to(folder.resolve())
     ]
     known = set(map(input_id, inputs)) if ours else set()
-    records = {name: output_suffix(Path(name)) and read_record(Path(name)) for name in ours}
+    records = {name: read_record(Path(name)) for name in ours}
     made_from = {name: record["input_id"] for name, record in records.items() if record}
     return [name for name in inputs if made_from.get(name) not in known]
 
@@ -135,15 +136,16 @@ def check_labels_target(target: Path, inputs: Inputs, overwrite: bool) -> None:
     inputs.protect(target)
     if not target.exists():
         return
-    if read_record(target) is None:
-        if target.is_dir() and not (is_store(target) and next(target.iterdir(), None) is None):
-            raise GpumsError(f"{target} is a folder, and not a label store that gpums wrote")
-        if target.is_file() and not overwrite:
+    if not target.is_dir():
+        if target.is_file() and not overwrite and read_record(target) is None:
             raise GpumsError(
                 f"{target} exists, and gpums did not write it: did you leave out the output's "
                 "name? If not, pass --overwrite to replace it"
             )
-    elif target.is_dir() and (foreign := _foreign_entries(target)):
+    elif read_record(target) is None:
+        if not is_store(target) or any(target.iterdir()):
+            raise GpumsError(f"{target} is a folder, and not a label store that gpums wrote")
+    elif foreign := _foreign_entries(target):
         raise GpumsError(f"{target} also holds {foreign[0]}, which gpums did not write: move it")
     _check_free(target, overwrite)
 
@@ -161,9 +163,14 @@ def check_side_target(target: Path, suffixes: tuple[str, ...], inputs: Inputs, m
     if target.is_dir():
         raise GpumsError(f"{target} is a folder")
     if target.exists():
-        if suffixes == (".json",) and _is_other_json(target):
-            raise GpumsError(f"{target} is not a gpums model, so it stays, even with --overwrite")
         _check_free(target, may)
+
+
+def check_model_target(target: Path, inputs: Inputs, overwrite: bool) -> None:
+    """After `gpums fit scans/*` without its M.json, the last word can be a scan's sidecar."""
+    if target.suffix.lower() == ".json" and target.is_file() and _is_other_json(target):
+        raise GpumsError(f"{target} is not a gpums model, so it stays, even with --overwrite")
+    check_side_target(target, (".json",), inputs, overwrite)
 
 
 def _is_other_json(path: Path) -> bool:

@@ -89,10 +89,18 @@ class Image:
         if self.unsound:
             return None
         if self.affine is not None and "Z" in self.measured_axes:
-            size = abs(np.linalg.det(self.affine))  # a sheared voxel holds less than its sides say
+            size = abs(np.linalg.det(self.affine))
         else:
             size = np.prod([self.spacing[axis] for axis in self.measured_axes])
         return float(size), self.units.get("X")
+
+    @property
+    def sheared(self) -> bool:
+        """Whether a voxel holds less than the product of its sides."""
+        if not self.voxel_size:
+            return False
+        sides = np.prod([self.spacing[axis] for axis in self.measured_axes])
+        return not np.isclose(self.voxel_size[0], sides, rtol=1e-4, atol=0)
 
     def select_channel(self, channel: int | str) -> Image:
         """Keep one index along C, or else along S, given by its number from 0 or its name."""

@@ -1,7 +1,6 @@
 """Labels on their way to a file, in memory or lazy, handed to a writer block by block."""
 
 import itertools
-import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpums.backend.threads import thread_map
 from gpums.io.image import Image, align_axes
+from gpums.io.readers.source import block_shape
 
 Start = tuple[int, ...]  # the index of a block's first voxel
 Work = Callable[[np.ndarray, Start], Any]
@@ -61,10 +61,7 @@ class Labels:
         """The blocks in which the labels come at least cost."""
         if not isinstance(self.data, np.ndarray):
             return self.data.chunksize
-        shape: tuple[int, ...] = ()
-        for length in self.data.shape[::-1]:
-            shape = (min(length, max(_MEMORY_BLOCK_VOXELS // math.prod(shape), 1)), *shape)
-        return shape
+        return block_shape(self.data.shape, (1,) * self.data.ndim, _MEMORY_BLOCK_VOXELS)
 
     def each_block(
         self,

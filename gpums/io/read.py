@@ -14,11 +14,12 @@ from gpums.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.axes import guess_axes, override_axes
 from gpums.io.readers.calibration import override_spacing, tidy_calibration
-from gpums.io.readers.locate import is_image_file, is_store, open_input
+from gpums.io.readers.locate import holds_zarr, is_image_file, open_input
 from gpums.io.readers.mask import fit_mask
 from gpums.io.readers.request import Request
+from gpums.io.write import read_record
 
-__all__ = ["is_image_file", "is_store", "read_image", "read_mask"]
+__all__ = ["holds_zarr", "is_image_file", "read_image", "read_mask"]
 
 
 def read_image(
@@ -64,6 +65,7 @@ def read_image(
     """
     found = _open(path, Request(None if image is None else str(image), shape, dtype))
     found = tidy_calibration(guess_axes(found) if axes is None else override_axes(found, axes))
+    found = _as_sound_as_its_input(found)
     return _load(found if spacing is None else override_spacing(found, spacing), lazy)
 
 
@@ -103,6 +105,16 @@ def _open(path: str | os.PathLike[str], request: Request) -> Image:
         raise GpumsError(f"{name} is not an image: its shape is {image.data.shape}")
     files = image.files or (str(Path(image.data.path).absolute()),)
     return replace(image, path=name, files=files)
+
+
+def _as_sound_as_its_input(image: Image) -> Image:
+    """Labels have steps in order to overlay their input, also where those give no true volume."""
+    if image.unsound or not (record := read_record(Path(image.path))):
+        return image
+    fault = record.get("no_volumes")
+    if record.get("sheared") and image.affine is None:
+        fault = fault or "its voxels are sheared, and of the label formats only NIfTI keeps that"
+    return replace(image, calibration_fault=fault)
 
 
 def _load(image: Image, lazy: bool) -> Image:

@@ -45,9 +45,8 @@ def writer_for(path: Path) -> Any:
 
 def read_record(path: Path) -> Record | None:
     """What gpums stored with the labels at `path`, or None if it did not write them."""
-    writer = writer_for(path)
     try:
-        record = writer.read_record(path)
+        record = writer_for(path).read_record(path)
     except Exception:  # each library has its own errors for what is not its format
         return None
     return record if isinstance(record, dict) and record.get("format") == "gpums-labels" else None

@@ -40,6 +40,7 @@ _SPELLINGS = {
 }
 _UNITS = {short: name for name, text in _SPELLINGS.items() for short in (name, *text.split())}
 _NUMBER = re.compile(r"(?:([zyx])=)?([-+]?[\d.]+(?:e[-+]?\d+)?)(.*)")
+_SEPARATOR = re.compile(r",|[x×](?!\s*=)|(?<=[^\s,x×=])\s+(?=[\d.]|[zyx]\s*=)")
 
 
 def unit_name(text: object) -> str | None:
@@ -105,7 +106,9 @@ def _parse_spacing(
         f"--spacing {text} does not fit {image.path}: give one positive step, or one each for "
         f"{','.join(spatial)}, and an optional unit, as in {'2,' * (len(spatial) - 2)}0.5,0.5um"
     )
-    matches = [_NUMBER.fullmatch(part) for part in text.lower().replace(" ", "").split(",")]
+    matches = [
+        _NUMBER.fullmatch(part.replace(" ", "")) for part in _SEPARATOR.split(text.lower().strip())
+    ]
     parts = [match.groups("") for match in matches if match]
     try:
         values = [float(number) for _, number, _ in parts]

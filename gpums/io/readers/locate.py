@@ -12,6 +12,7 @@ from gpums.io.image import Image
 from gpums.io.readers.formats import SUFFIXES, VENDOR_SUFFIXES, is_dicom, open_file, suffix_of
 from gpums.io.readers.request import Request, reading
 from gpums.io.readers.slices import name_pattern, open_slices
+from gpums.io.write import is_store
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(::.*)?://")
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -31,6 +32,8 @@ def open_input(name: str, request: Request) -> Image:
             return _open_folder(path, request)
         if path.exists():
             return open_file(path, request)
+        if holder := next((p for p in Path(name.replace(":/", "/")).parents if p.is_file()), None):
+            raise GpumsError(f"{holder} is a file: choose an image within it with --image")
         if not glob.has_magic(name):
             raise GpumsError(f"{name} does not exist")
         # Brackets in a folder that exists are part of its name.
@@ -53,9 +56,9 @@ def _in_any_case(pattern: str) -> str:
     )
 
 
-def is_store(path: Path) -> bool:
-    """Whether a folder is a Zarr store, or is named as one."""
-    return path.suffix.lower() == ".zarr" or any((path / name).exists() for name in _ZARR_MARKERS)
+def holds_zarr(folder: Path) -> bool:
+    """Whether a folder has the metadata of a Zarr array or group."""
+    return any((folder / name).exists() for name in _ZARR_MARKERS)
 
 
 def is_image_file(path: Path) -> bool:
@@ -76,7 +79,7 @@ def _visible_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def _open_folder(folder: Path, request: Request) -> Image:
-    if is_store(folder):
+    if is_store(folder) or holds_zarr(folder):
         return _open_zarr(folder, request)
     is_export = (folder / "DICOMDIR").exists()  # whose top holds a viewer and its pictures
     if not is_export and (image := _open_files(folder, _visible_files(folder.iterdir()), request)):

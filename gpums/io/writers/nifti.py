@@ -64,12 +64,12 @@ def _header(labels: Labels) -> Any:
             header[name] = image.nifti_header[name]
         return header
     # Viewers take every NIfTI to be in millimetres, whatever it says.
-    to_mm = {axis: 1e3 * METERS.get(image.units.get(axis, ""), 1e-3) for axis in "XYZ"}
+    to_mm = 1e3 * METERS.get(image.units.get("X", ""), 1e-3)
     if image.affine is not None:
-        affine = np.diag([to_mm["X"]] * 3 + [1]) @ image.affine
+        affine = np.diag([to_mm] * 3 + [1]) @ image.affine
     else:
-        affine = np.diag([image.spacing.get(axis, 1) * to_mm[axis] for axis in "XYZ"] + [1])
-        affine[:3, 3] = [image.origin.get(axis, 0) * to_mm[axis] for axis in "XYZ"]
+        affine = np.diag([image.spacing.get(axis, 1) * to_mm for axis in "XYZ"] + [1])
+        affine[:3, 3] = [image.origin.get(axis, 0) * to_mm for axis in "XYZ"]
         affine[:2] *= -1  # ITK and 3D Slicer place a file that has no orientation in LPS
     header.set_qform(affine, "scanner")
     header.set_sform(affine, "scanner")

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpums.errors import GpumsError
 from gpums.io.labels import Labels, Start, for_each_block
+from gpums.io.readers.source import block_shape
 from gpums.io.write import Describe, Record
 from gpums.io.writers.draft import StoreDraft
 from gpums.io.writers.shards import ShardedArray
@@ -95,11 +96,8 @@ def _first_block(shape: Shape, block: Shape) -> Shape:
 
 def _upper_block(axes: str, shape: Shape) -> Shape:
     """Whole axes or powers of two, at least 8 along those that the pyramid halves."""
-    block = [min(length, 1024 if "Z" in axes else 4096) for length in shape[-2:]]
-    for length in shape[-3::-1]:
-        room = max(_UPPER_BLOCK_VOXELS // math.prod(block), 1)
-        block.insert(0, min(length, 1 << room.bit_length() - 1))
-    return tuple(block)
+    plane, outer = [min(length, 1024 if "Z" in axes else 4096) for length in shape[-2:]], shape[:-2]
+    return (*block_shape(outer, (1,) * len(outer), _UPPER_BLOCK_VOXELS // math.prod(plane)), *plane)
 
 
 def _layout(axes: str, shape: Shape, block: Shape) -> tuple[Shape, Shape]:
