@@ -70,6 +70,8 @@ def _fit_axes(arguments: Namespace) -> str:
 
 def _alike(scans: Sequence[Scan], arguments: Namespace) -> list[Scan]:
     """The scans with the same axes, once it is clear that they can share their fits."""
+    if any("S" not in scan.axes for scan in scans):
+        scans = [scan.as_grey() for scan in scans]
     first, names = scans[0], AXIS_NAMES | {"S": "colour channels"}
     for scan in scans[1:]:
         for axis in _fit_axes(arguments):

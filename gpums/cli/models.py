@@ -100,6 +100,7 @@ def _named(model: Model, scan: Scan, arguments: Namespace) -> NamedModel:
 def match(named: NamedModel, scan: Scan) -> tuple[NamedModel, Scan]:
     """The model and the scan, both with the same axes; or an error that says how they differ."""
     path, model = scan.image.path, named.model
+    scan = scan.as_grey() if model.channel_axis is None else scan
     if named.axes is None:  # made in Python, on an array in the file's own order
         own = "".join(axis for axis in scan.image.axes if axis in scan.axes)
         if max(model.fit_axes, default=0) >= len(own):

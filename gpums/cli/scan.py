@@ -4,6 +4,8 @@ from argparse import Namespace
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from gpums.cli.cluster import on_cluster
 from gpums.errors import GpumsError
 from gpums.io.image import AXES, Image, align_axes
@@ -43,6 +45,17 @@ class Scan:
         return replace(
             self, ignore_value=value, mask=mask if self.mask is None else mask & self.mask
         )
+
+    def as_grey(self) -> "Scan":
+        """Without its colour axis, if it is a grey picture in memory that was saved as RGB."""
+        data = self.data
+        if (
+            "S" not in self.axes
+            or not isinstance(data, np.ndarray)
+            or (data != data[..., :1]).any()
+        ):
+            return self
+        return self.aligned(self.axes.removesuffix("S"))
 
     def joined(self) -> "Scan":
         """With its channels taken as the samples of one colour."""

@@ -67,7 +67,10 @@ def is_batch(arguments: Namespace) -> bool:
         return False
     hint = "did you leave out the output folder?"
     if output.is_file() or holds_zarr(output) or (output_suffix(output) and not as_folder):
-        raise GpumsError(f"the last argument must be a folder for the results, not {name}: {hint}")
+        raise GpumsError(
+            f"the last argument must be a folder for the results, not {name}: {hint} "
+            "For one stack of slices, give their folder or quote the pattern"
+        )
     last, folder = Path(arguments.inputs[-1]).resolve(), output.resolve()
     alike = len(arguments.inputs) > 1 or last.parent == folder.parent or last.name == folder.name
     if alike and last.is_dir() and folder.is_dir():

@@ -20,6 +20,8 @@ _TABLE_SUFFIXES = (".csv", ".json", ".tsv", ".txt", ".xls", ".xlsx")
 
 def joined(words: Sequence[str], command: str) -> list[str]:
     """Raises ValueError where the words have two meanings, or one would be dropped."""
+    if "" in words:  # an unset shell variable, which as a path would be this folder
+        raise ValueError("an argument is empty")
     flags = [word.partition("=")[0] for word in words]
     if twice := next((flag for flag in _SINGLE if flags.count(flag) > 1), None):
         raise ValueError(f"{twice} can be given only once")

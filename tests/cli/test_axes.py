@@ -182,3 +182,13 @@ def test_padding_is_left_out_beside_an_ignored_value(gpums, any_size, monkeypatc
     gpums("segment a.npy a_out.npy --ignore-value 0")
     gpums("segment b.npy b_out.npy --model a_out.npy")
     assert_array_equal([np.load("a_out.npy"), np.load("b_out.npy")], [truth, truth])
+
+
+def test_grey_saved_as_rgb_meets_grey_classes(gpums):
+    image, truth = phantom((20, 24))
+    save("grey.tif", image)
+    save("rgb.tif", np.stack([image] * 3, -1), "YXS")
+    gpums("fit grey.tif rgb.tif m.json")
+    for classes in ("--model m.json", "--thresholds 80,160"):
+        gpums(f"segment rgb.tif out.npy --overwrite --report r.html {classes}")
+        assert_array_equal(np.load("out.npy"), truth)

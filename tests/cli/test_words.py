@@ -77,6 +77,8 @@ def test_format_as_a_suffix(gpums, truth):
         ("in.tif out.tif --ignore-value 0 --ignore-value=255", "only once", 2),
         ("in.tif out.tif --mask in.tif --mask done.tif", "only once", 2),
         ("in.tif out.tif --select 2 3", "a path or part of --select", 2),
+        ("in.tif out.tif --mask ''", "empty", 2),
+        ("in.tif done.tif stack.tif", "quote the pattern", 1),
         ("in.tif/data out.tif", "--image", 1),
     ],
 )
