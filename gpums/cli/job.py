@@ -41,6 +41,7 @@ def segment_file(
         notes += scan.image.notes
         files = (*scan.image.files, *filter(None, [arguments.mask]))
         Inputs(files).protect(target)
+        record: Record = {"model_id": model_id(given)}
         if given:
             given, scan = match(given, scan)
         writer = writer_for(target)
@@ -55,7 +56,6 @@ def segment_file(
             with progress(f"fitting {source}"):
                 named, data = _segmented(scan, given, draft, arguments)
             labels = _for_writing(data, named, scan, given is None, arguments)
-            record: Record = {}
 
             def describe() -> Record:
                 check_labels_target(target, inputs, arguments.overwrite)  # it may be hours later
@@ -70,6 +70,11 @@ def segment_file(
             shown = data if isinstance(data, np.ndarray) else None
             save_report(report, scan, named, shown, record["classes"], notes, arguments)
     return outcome_of(source, target, record) | {"notes": notes}
+
+
+def model_id(given: NamedModel | None) -> str | None:
+    """Tells models apart that were saved under the same name."""
+    return digest(given.to_dict()) if given else None
 
 
 def outcome_of(source: str, target: Path, record: Record) -> Outcome:
@@ -153,6 +158,6 @@ def _fingerprint(
             states.append([str(path), status and [status.st_size, status.st_mtime_ns]])
     return {
         "input": digest(states),
-        "settings": digest([settings_of(arguments), given and given.to_dict()]),
+        "settings": digest([settings_of(arguments), model_id(given)]),
         "gpums version": __version__,
     }

@@ -12,7 +12,7 @@ from gpums.cli import results
 from gpums.cli.arguments import FITTING, given
 from gpums.cli.cluster import connected, on_cluster
 from gpums.cli.console import EXPECTED_ERRORS, cause_of, say, say_error
-from gpums.cli.job import outcome_of, segment_file
+from gpums.cli.job import model_id, outcome_of, segment_file
 from gpums.cli.models import NamedModel, given_model
 from gpums.cli.processes import process_map
 from gpums.cli.results import Outcome
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
         if batch:
             outcomes = _run_batch(jobs, model, inputs, arguments)
         else:
-            earlier = arguments.skip_existing and _done_earlier(sources[0], output, arguments)
+            earlier = arguments.skip_existing and _done_earlier(jobs[0], model, arguments)
             outcomes = [earlier or _run_one(*jobs[0], model, inputs, arguments)]
             _show(outcomes[0], "", arguments)
     results.finish(outcomes, batch, arguments)
@@ -81,8 +81,9 @@ def _report_beside(target: Path, report: Path, folder: Path) -> Path:
     return report.parent / inner.parent / f"{report.stem}-{name}{report.suffix}"
 
 
-def _done_earlier(source: str, target: Path, arguments: Namespace) -> Outcome | None:
+def _done_earlier(job: Job, model: NamedModel | None, arguments: Namespace) -> Outcome | None:
     """The outcome of an output to skip. Another input's labels are neither skipped nor replaced."""
+    source, target, _ = job
     if not (record := target.exists() and read_record(target)):
         return None
     if record["input_id"] != input_id(source):
@@ -90,7 +91,12 @@ def _done_earlier(source: str, target: Path, arguments: Namespace) -> Outcome | 
     if not arguments.skip_existing:
         return None
     same = record["settings"] == results.settings_of(arguments)
-    notes = [] if same else [f"{target} is left as it is, though it has other settings"]
+    same = same and record.get("model_id") == model_id(model)
+    notes = (
+        []
+        if same
+        else [f"{target} is left as it is, though it has other settings or another model"]
+    )
     return outcome_of(source, target, record) | {"notes": notes, "skipped": True}
 
 
@@ -131,7 +137,7 @@ def _is_small(path: Path) -> bool:
 
 def _attempt(model: NamedModel | None, inputs: Inputs, arguments: Namespace, job: Job) -> Outcome:
     try:
-        outcome = _done_earlier(*job[:2], arguments) or _run_one(*job, model, inputs, arguments)
+        outcome = _done_earlier(job, model, arguments) or _run_one(*job, model, inputs, arguments)
     except EXPECTED_ERRORS as error:
         return {"input": job[0], "error": cause_of(error)}
     except Exception as error:  # our fault: show it in full, but finish the other files

@@ -100,3 +100,14 @@ def test_the_same_glob_again_passes_over_its_own_results(gpums):
     gpums("segment a.tif ./")
     gpums("segment a.tif a_labels.ome.tif b.tif . --skip-existing")
     assert sorted(contents()) == ["a.tif", "a_labels.ome.tif", "b.tif", "b_labels.ome.tif"]
+
+
+def test_skipping_labels_of_a_refitted_model_is_noted(gpums):
+    save("a.tif", phantom((20, 24))[0])
+    gpums("fit a.tif m.json --classes 2")
+    gpums("segment a.tif out --model m.json")
+    gpums("segment a.tif out --model m.json --skip-existing")
+    assert not gpums.err
+    gpums("fit a.tif m.json --overwrite")
+    gpums("segment a.tif out --model m.json --skip-existing")
+    assert "another model" in gpums.err

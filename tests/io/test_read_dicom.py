@@ -48,6 +48,8 @@ def test_tilt_shears_voxels_and_uneven_steps_give_no_volume(tmp_path):
     image = read_image(tmp_path)
     assert image.voxel_size is None
     assert image.unsound == "the slice steps are uneven, from 4 to 8 mm"
+    assert "mean step" in image.notes[0]
+    assert read_image(tmp_path, spacing="z=4").notes == ()
 
 
 def test_an_export_with_several_series(tmp_path):

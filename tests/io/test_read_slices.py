@@ -91,3 +91,29 @@ def test_a_number_used_twice(tmp_path):
 def test_nothing_to_stack(tmp_path):
     assert "holds no image files" in refusal(tmp_path)
     assert "matches no image file" in refusal(tmp_path / "*.tif")
+
+
+def numbered_by_value(folder, names):
+    for value, name in enumerate(names):
+        np.save(folder / f"{name}.npy", np.full((6, 7), value))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    ["0.05 0.25 0.5 0.75 1.0 1.25", "0.0 0.5 1.0 1.5", "1.8 1.9 1.10 1.11", "0.50 0.75 1.00"],
+)
+def test_decimals_sort_by_value_and_counters_by_count(tmp_path, numbers):
+    image = read_image(numbered_by_value(tmp_path, [f"z_{n}" for n in numbers.split()]))
+    assert image.data[:, 0, 0].tolist() == list(range(len(numbers.split())))
+
+
+def test_a_grid_of_names_is_not_interleaved_into_slices(tmp_path):
+    numbered_by_value(tmp_path, [f"well_{z}_w{c}" for z in range(4) for c in (1, 2)])
+    with pytest.raises(GpumsError, match="--axes"):
+        read_image(tmp_path)
+    assert read_image(tmp_path, axes="ZCYX").data[:, 1, 0, 0].tolist() == [1, 3, 5, 7]
+
+
+def test_stacking_unrelated_names_is_noted(tmp_path):
+    assert "for a batch" in read_image(numbered_by_value(tmp_path, ["cat", "dog"])).notes[0]

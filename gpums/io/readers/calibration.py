@@ -86,6 +86,7 @@ def override_spacing(image: Image, spacing: str | Sequence[float]) -> Image:
                 old = image.spacing.get(axis, 0) * factor or math.hypot(*affine[:3, column])
                 affine[:3, column] *= steps[axis] / old
     replaced = "Z" in steps or set(steps) >= set(image.measured_axes)
+    cured = image.calibration_fault if replaced else None
     return replace(
         image,
         spacing=image.spacing | new,
@@ -94,6 +95,7 @@ def override_spacing(image: Image, spacing: str | Sequence[float]) -> Image:
         affine=affine,
         nifti_header=None,  # its qform and sform hold the old steps
         calibration_fault=None if replaced else image.calibration_fault,
+        notes=tuple(note for note in image.notes if not (cured and note.startswith(cured))),
     )
 
 

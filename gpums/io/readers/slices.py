@@ -21,6 +21,7 @@ from gpums.io.readers.request import Request, reading, shape_text
 from gpums.io.readers.source import Region, Source, extent, flat_indices
 
 _DIGITS = re.compile(r"([0-9]+)")
+_FRACTION = re.compile(r"(?<=[0-9]\.)[0-9]+")
 _AXIS_WORD = re.compile(r"(?<![a-z])(z|t|time|c|ch|channel)[-_ ]?$")
 _SAME_SUFFIX = {".tiff": ".tif", ".jpeg": ".jpg"}
 _LISTED = 5
@@ -30,6 +31,16 @@ def natural_key(path: Path) -> tuple[list[str | int], str]:
     """Sort 2 before 10, in any letter case."""
     parts = _DIGITS.split(_plain_name(path))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
+
+
+def _evenly_written(files: Sequence[Path]) -> dict[Path, Path]:
+    """Each file's name with as many decimals as the others, so that 0.25 sorts before 0.5."""
+    found = [_FRACTION.findall(file.name) for file in files]
+    # Counting from 1.9 to 1.10 leaves a zero at the end, which no shortened decimal has.
+    if any(len(digits) > 1 or re.search(".0$", "".join(digits)) for digits in found):
+        return {file: file for file in files}
+    width = max(len("".join(digits)) for digits in found)
+    return {f: f.with_name(_FRACTION.sub(lambda n: n[0].ljust(width, "0"), f.name)) for f in files}
 
 
 def name_pattern(path: Path) -> str:
@@ -48,13 +59,15 @@ def open_slices(name: Path, files: Sequence[Path], request: Request) -> Image:
     if len(files) == 1:
         return _with_own_file(open_file(files[0], request), files[0])
     files, notes, request = _choose_series(name, files, request)
+    names = _evenly_written(files)
+    files.sort(key=lambda file: natural_key(names[file]))
     first = _with_own_file(open_file(files[0], request), files[0])
     if len(first.files) > 1:  # an OME-TIFF set says for itself how its files fit together
         members = {Path(file).resolve() for file in first.files}
         if stranger := next((file for file in files if file.resolve() not in members), None):
             raise GpumsError(f"{name} holds several images, {files[0].name} and {stranger.name}")
         return first
-    lead, letters, gaps = _arrange(files)
+    lead, letters, gaps = _arrange([names[file] for file in files])
     letters = "".join("?" if letter in first.axes else letter for letter in letters)
     plane: Source = first.data
     read = partial(_read, tuple(map(str, files)), request, lead, plane.shape, plane.dtype)
@@ -83,7 +96,8 @@ def _choose_series(
     runs = [run for run in groups.values() if len(run) > 1]
     strays = [run[0] for run in groups.values() if len(run) == 1]
     if not runs or len(strays) >= max(map(len, runs)):  # the names follow no pattern
-        return files, (), request
+        note = f"its {len(files)} files were stacked as slices; for a batch, name each of them"
+        return files, (note,), request
     chosen = runs[0]
     if len(runs) > 1:
         patterns = [(_DIGITS.sub("*", run[0].name), (len(run),)) for run in runs]
@@ -109,7 +123,10 @@ def _arrange(files: list[Path]) -> tuple[tuple[int, ...], str, tuple[str, ...]]:
     letters = "".join(_axis_letter(str(keys[0][place - 1]), len(fields[place])) for place in fields)
     shape = tuple(map(len, fields.values()))
     if len(fields) > 1 and ("?" in letters or len(set(letters)) < len(letters)):
-        if math.prod(shape) != len(files) or "C" not in letters:  # dates, times or decimals
+        named = "C" in letters or any(
+            re.search("[a-z]", str(keys[0][at - 1])) for at in [*fields][1:]
+        )
+        if math.prod(shape) != len(files) or not named:  # dates, times or decimals
             return (len(files),), "?", ()
     elif math.prod(shape) != len(files):
         raise GpumsError(
