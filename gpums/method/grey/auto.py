@@ -8,6 +8,7 @@ from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
 from gpums.method.grey.body import SMALLEST_SHARE, Body, find_body, is_labelled, smallest_class
 from gpums.method.grey.class_count import merged, split
 from gpums.method.grey.classes import Classes
+from gpums.method.grey.comb import without_strays
 from gpums.method.grey.distribution import Distribution
 from gpums.method.grey.phases import find_phases, spare_cuts
 from gpums.method.grey.placement import boundaries, typical_values
@@ -31,6 +32,9 @@ def find_classes(
         )
     unit = safe_unit(levels[0], levels[-1])
     x = in_units(levels, unit)
+    teeth, heights = without_strays(x, counts)
+    if (n_classes or 1) <= len(teeth) < len(x):
+        x, levels, counts = teeth, teeth * unit, heights
     # Exact for levels that are close together far from zero, whose digits it keeps.
     origin = x[0] if x[-1] - x[0] < abs(x[0]) / 1024 else 0.0
     x = x - origin if origin else x

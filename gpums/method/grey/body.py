@@ -11,7 +11,7 @@ SMALLEST_SHARE = 4e-4
 FEWEST_VOXELS = 12
 _PILE = 8  # a level with this many times the voxels of those beside it stands apart
 _MOST_LABELS = 16
-_MOST_PADDINGS = 3  # such as a scanner's, a mask's and a user's own
+MOST_PADDINGS = 3  # such as a scanner's, a mask's and a user's own
 
 
 class Body(NamedTuple):
@@ -42,7 +42,7 @@ def find_body(levels: np.ndarray, counts: np.ndarray, share: float) -> Body:
             dark = bright = "plain"
         else:
             dark, bright = _end(inside, held, least), _end(inside[::-1], held[::-1], least)
-        if "padding" not in (dark, bright) or len(padding) >= _MOST_PADDINGS:
+        if "padding" not in (dark, bright) or len(padding) >= MOST_PADDINGS:
             clipped = (
                 int(held[0] - held[1]) if dark == "clipped" else 0,
                 int(held[-1] - held[-2]) if bright == "clipped" else 0,

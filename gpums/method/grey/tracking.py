@@ -14,16 +14,15 @@ from gpums.method.bandwidth import CCA
 from gpums.method.grey.auto import find_classes, in_units, safe_unit
 from gpums.method.grey.body import SMALLEST_SHARE, find_body
 from gpums.method.grey.classes import Classes
+from gpums.method.grey.comb import Levels, added
 from gpums.method.grey.drift import Tracks, follow_drift
 from gpums.method.grey.gain import Slice, carry
-
-Histogram = tuple[np.ndarray, np.ndarray]  # levels and counts
 
 _POOLED_LEVELS = 1 << 17  # evenly spread slices are pooled up to this many levels in all
 
 
 def track_classes(
-    backend: Backend, histograms: list[Histogram], bandwidth: CCA | float, n_classes: int | None
+    backend: Backend, histograms: list[Levels], bandwidth: CCA | float, n_classes: int | None
 ) -> list[Classes]:
     """The same classes for each histogram, of which at least one must have voxels.
 
@@ -39,7 +38,7 @@ def track_classes(
 
 
 def _track(
-    backend: Backend, histograms: list[Histogram], bandwidth: CCA | float, n_classes: int | None
+    backend: Backend, histograms: list[Levels], bandwidth: CCA | float, n_classes: int | None
 ) -> list[Classes]:
     used = [index for index, (levels, _) in enumerate(histograms) if len(levels)]
     filled = [histograms[index] for index in used]
@@ -52,7 +51,7 @@ def _track(
     if n_classes is not None and n_classes > len(pool[0]):
         # So many classes are single levels, which leaves no room for drift.
         levels, counts = (np.concatenate(parts) for parts in zip(*filled, strict=True))
-        common = find_classes(backend, *_added(levels, counts, levels), bandwidth, n_classes)
+        common = find_classes(backend, *added(levels, counts, levels), bandwidth, n_classes)
         return [common] * len(histograms)
     common = find_classes(backend, *pool, bandwidth, n_classes)
 
@@ -77,7 +76,7 @@ def _scaled(classes: Classes, unit: float) -> Classes:
     return classes._replace(modes=modes, thresholds=thresholds, bandwidth=classes.bandwidth * unit)
 
 
-def _pooled(histograms: list[Histogram], tracks: Tracks) -> Histogram:
+def _pooled(histograms: list[Levels], tracks: Tracks) -> Levels:
     """The anchors and an even sample of the other slices, in the reference's grey values."""
     sizes = np.array([len(levels) for levels, _ in histograms])
     anchors = tracks.anchors[:: math.ceil(sizes[tracks.anchors].sum() / (16 * _POOLED_LEVELS))]
@@ -87,7 +86,7 @@ def _pooled(histograms: list[Histogram], tracks: Tracks) -> Histogram:
     levels, counts = (
         np.concatenate(each) for each in zip(*[histograms[i] for i in chosen], strict=True)
     )
-    plain = _added(levels, counts, levels)
+    plain = added(levels, counts, levels)
     if (tracks.values == marks).all():
         return plain
     # Alignment would scatter the pile at a clipped end into peaks.
@@ -104,7 +103,7 @@ def _pooled(histograms: list[Histogram], tracks: Tracks) -> Histogram:
     step = sorted(steps)[len(steps) // 2] if steps else 0
     with np.errstate(over="ignore"):
         keys = np.rint((levels - marks[0]) / step) if step > 0 else levels
-    return _added(levels, counts, keys)
+    return added(levels, counts, keys)
 
 
 def _aligned(levels: np.ndarray, own: np.ndarray, marks: np.ndarray) -> np.ndarray:
@@ -114,16 +113,6 @@ def _aligned(levels: np.ndarray, own: np.ndarray, marks: np.ndarray) -> np.ndarr
     gain = (marks[-1] - marks[0]) / (own[-1] - own[0])
     inside = levels.clip(own[0], own[-1])
     return np.interp(inside, own, marks) + gain * (levels - inside)
-
-
-def _added(levels: np.ndarray, counts: np.ndarray, keys: np.ndarray) -> Histogram:
-    """One level for each key, at the mean of those that share it."""
-    order = keys.argsort(kind="stable")
-    levels, counts, keys = levels[order], counts[order], keys[order]
-    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-    totals = np.add.reduceat(counts, starts)
-    offsets = levels - levels[starts].repeat(np.diff(starts, append=len(levels)))
-    return levels[starts] + np.add.reduceat(offsets * counts, starts) / totals, totals
 
 
 def _core_shares(slices: list[Slice], modes: np.ndarray, cuts: np.ndarray) -> np.ndarray:
