@@ -93,6 +93,14 @@ def test_padding_adds_one_class_even_where_it_is_most_of_the_image(fill):
     np.testing.assert_allclose(result.model.modes[0], fill, rtol=1e-6)
 
 
+@pytest.mark.parametrize("background", [0, 255])
+def test_small_objects_on_a_flat_background_are_classes(background):
+    colours = [[background] * 3, [60, 150, 100], [200, 50, 50]]
+    image, truth = phantom(colours, np.random.default_rng(3), [0.998, 0.001, 0.001], 9, 400)
+    image[truth == 0] = background
+    assert_found(segment(image.astype("u1")), truth)
+
+
 def test_a_phase_of_one_in_a_thousand_is_a_class():
     rng = np.random.default_rng(3)
     colours = [[100, 100, 100], [140, 80, 100], [90, 200, 160]]

@@ -177,6 +177,17 @@ def test_grey_stored_as_colour_gives_the_grey_result(channels, options):
         np.testing.assert_array_equal(loaded.apply(same), expected.labels)
 
 
+def test_alpha_is_recognised_where_most_of_the_picture_equals_it(device):
+    image = np.full((150, 150, 4), 255, "u1")
+    image[:3, :, :3] = GREY[:3, :150, None] // 2
+    expected = gpums.fit(image[..., 0]).thresholds
+    for same in (image, da.from_array(image, 50)):
+        model = gpums.fit(same, channel_axis=-1, device=device)
+        np.testing.assert_array_equal(model.thresholds, expected)
+    image[-1, -1, 3] = 0
+    assert gpums.fit(image, channel_axis=-1).thresholds is None
+
+
 def test_one_coloured_pixel_makes_a_colour_image_unless_it_is_masked(device):
     image, mask = np.dstack([GREY[:24, 40:70]] * 3), np.ones((24, 30), bool)
     image[7, 8, 2], mask[7, 8] = 0, False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -35,12 +35,13 @@ class Grey:
             seen = np.concatenate([source.glimpse(1 << 8) for source in sources])
             if (seen[:, 0] != seen[:, 1]).any():
                 return None
-            alpha = None
-            if count == _RGBA and (seen[:, -1] != seen[:, 0]).any():
-                count, alpha = count - 1, seen[0, -1]
-            check = partial(_block_is_grey, alpha=alpha)
-            if not all(source.summarise(check, all) for source in sources):
+            found = _together([source.summarise(_greyness, _together) for source in sources])
+            if not found.others_match:
                 return None
+            if not found.last_matches:
+                if count != _RGBA or len(found.last_values) > 1:
+                    return None
+                count -= 1
         return cls(count), [_without_channels(s, _channel(s.image, s, 0)) for s in sources]
 
     def apply(self, voxels: Voxels) -> Voxels:
@@ -99,17 +100,29 @@ def _mean(image: Array, axis: int, count: int) -> Array:
     return grey
 
 
-def _block_is_grey(block: Block, alpha: np.generic | None) -> bool:
-    def is_grey(piece: Piece, box: Box) -> bool:
-        first, count = piece.values[..., 0], piece.values.shape[-1]
-        for index in range(1, count):
-            values = piece.values[..., index]
-            expected = first if alpha is None or index < count - 1 else alpha
-            differs = values != expected
-            if values.dtype.kind == "f":
-                differs &= first == first  # a NaN leaves the voxel out either way
-            if to_host((differs if piece.mask is None else differs & piece.mask).any()):
-                return False
-        return True
+class _Greyness(NamedTuple):
+    """Whether the usable voxels repeat their first channel."""
 
-    return all(block.map(is_grey))
+    others_match: bool  # all but the last, which may be alpha
+    last_matches: bool
+    last_values: frozenset[float]  # its extremes, if it may be alpha
+
+
+def _together(parts: Sequence[_Greyness]) -> _Greyness:
+    others, last, values = zip(*parts, strict=True)
+    return _Greyness(all(others), all(last), frozenset().union(*values))
+
+
+def _greyness(block: Block) -> _Greyness:
+    def of_piece(piece: Piece, box: Box) -> _Greyness:
+        count = piece.values.shape[-1]
+        first, *rest = (piece.values[..., index] for index in range(count))
+        usable = first == first  # a NaN here leaves the voxel out either way
+        if piece.mask is not None:
+            usable &= piece.mask
+        *others, last = (not to_host(((values != first) & usable).any()) for values in rest)
+        alphas: Array = rest[-1][usable] if count == _RGBA else ()
+        ends = [alphas.min().item(), alphas.max().item()] if len(alphas) else []
+        return _Greyness(all(others), last, frozenset(ends))
+
+    return _together(list(block.map(of_piece)))

@@ -192,3 +192,15 @@ def test_the_reported_bandwidth_is_that_of_the_sweep():
     model = gpums.fit(data.camera())
     assert model.gamma == 10
     assert model.bandwidth == pytest.approx(16.4675, abs=0.05)
+
+
+@pytest.mark.parametrize("share", [1e-4, 0.01, 0.1])
+@pytest.mark.parametrize("noise", [1.5, 4])
+@pytest.mark.parametrize("channels", [None, 3])
+def test_interpolated_voxels_among_rounded_ones_make_no_classes(channels, noise, share):
+    rng = np.random.default_rng(0)
+    truth = rng.random((300, 300)) < 0.3
+    image = rng.normal(np.array([[60, 70, 80], [160, 60, 130]])[1 * truth], noise).round()
+    image += (rng.random(image.shape) < share) * rng.uniform(-0.5, 0.5, image.shape)
+    result = gpums.segment(image if channels else image[..., 0], channel_axis=channels and -1)
+    np.testing.assert_array_equal(result.labels, truth + 1)

@@ -60,11 +60,12 @@ def separated(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least:
         valley = None
         if len(own) >= 2 * least:
             valley = _deepest(group, _telling_directions(group, grain), grain, least)
-        if valley is None or valley.depth > DEEP:
-            classes[own], count = count, count + 1
-        else:
+        if valley is not None and valley.depth <= DEEP:
             above = group @ valley.direction > valley.cut
-            pending += [own[above], own[~above]]
+            if above.any() and not above.all():
+                pending += [own[above], own[~above]]
+                continue
+        classes[own], count = count, count + 1
     return classes
 
 
@@ -166,7 +167,9 @@ def _deepest(
     if span is not None:
         allowed[:, : _BINS // 4] = allowed[:, -_BINS // 4 :] = False
         counts[:, [0, -1]] = 0
-    steps = np.sqrt(((grain @ directions) * directions).sum(0).clip(min=0)) / widths
+    # Along a direction in which the points do not vary, float64's own rounding makes a comb.
+    rounding = 1e-15 * (np.abs(points[0]) @ np.abs(directions))
+    steps = (np.sqrt(((grain @ directions) * directions).sum(0).clip(min=0)) + rounding) / widths
     sigmas = np.maximum(_WIDTHS, _STEPS_A_WIDTH * steps[:, None])
     kernels = np.exp(-0.5 * (np.arange(1 - _BINS, _BINS) / sigmas[..., None]).clip(-30, 30) ** 2)
     density = np.array(

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpums.backend.palettes import MAX_AXES
 from gpums.method.colour.separation import covariance
+from gpums.method.grey.comb import comb_step
 from gpums.method.points.cells import distinct
 
 _REACH = 1e4  # quartile ranges of a channel's distinct values; what lies beyond is clipped to it
@@ -34,7 +35,9 @@ class Space(NamedTuple):
         """If `balanced`, narrow channels are stretched so that a wide one does not drown them."""
         ordered = np.sort(colours.T.astype(np.result_type(colours, "f4"), order="C"), axis=1)
         ordered = ordered.astype(float).clip(-_LARGEST, _LARGEST)
-        levels = [row[np.r_[True, row[1:] != row[:-1]]] for row in ordered]
+        starts = [np.flatnonzero(np.r_[True, row[1:] != row[:-1]]) for row in ordered]
+        levels = [row[own] for row, own in zip(ordered, starts, strict=True)]
+        counts = [np.diff(own, append=len(colours)) for own in starts]
         lower, origin, upper = np.array(
             [row[[len(row) // 4, len(row) // 2, 3 * len(row) // 4]] for row in levels]
         ).T
@@ -47,7 +50,7 @@ class Space(NamedTuple):
         inside = ordered.clip(bottom[:, None], top[:, None]) - origin[:, None]
         sizes = (top - bottom).clip(min=_SMALLEST)
         spreads = (inside / sizes[:, None]).std(1) * sizes
-        step = _step(colours, levels, (top - bottom).max(), least)
+        step = _step(colours, min(map(_gap, levels, counts)), (top - bottom).max(), least)
         unit = max(float(spreads.max() or widths.max()), _SMALLEST)
         scales = np.full(len(levels), unit)
         if balanced:
@@ -83,7 +86,11 @@ class Space(NamedTuple):
         return colours.T.astype(float, order="C").clip(self.low[:, None], self.high[:, None])
 
 
-def _step(colours: np.ndarray, levels: list[np.ndarray], span: float, least: int) -> float:
+def _gap(levels: np.ndarray, counts: np.ndarray) -> float:
+    return comb_step(levels, counts) or np.diff(levels).min(initial=np.inf)
+
+
+def _step(colours: np.ndarray, gap: float, span: float, least: int) -> float:
     """The spacing of the values that can occur: of a grid, or of a picture's palette."""
     some = colours[:: -(-len(colours) // (8 * _PALETTE))]
     if len(distinct(some, np.ones(len(some))).points) <= _PALETTE:
@@ -96,7 +103,8 @@ def _step(colours: np.ndarray, levels: list[np.ndarray], span: float, least: int
             palette = palette.astype(float).clip(-_LARGEST, _LARGEST)
             gaps = np.abs(palette[:, None] - palette).max(2)
             np.fill_diagonal(gaps, np.inf)
-            typical = np.quantile(gaps.min(1), 0.75, weights=counts, method="inverted_cdf")
+            # A flat background is far from all else, and must not outvote the picture on it.
+            votes = counts.clip(max=np.sort(counts)[-_FEW_COLOURS // 2])
+            typical = np.quantile(gaps.min(1), 0.75, weights=votes, method="inverted_cdf")
             return float(min(typical, span) / 2)  # a grid's comb needs more smoothing
-    gap = min(np.diff(row).min(initial=np.inf) for row in levels)
     return float(min(gap, max(span / _FEW_COLOURS, colours.dtype.kind != "f")))
