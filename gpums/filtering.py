@@ -9,6 +9,7 @@ from gpums.backend.types import Array
 from gpums.errors import GpumsError
 from gpums.execution.inputs import voxels_of
 from gpums.method.bandwidth import is_positive
+from gpums.options import Spacing
 from gpums.prepare.denoise import MAX_ITER, Denoise
 from gpums.prepare.geometry import check_radius, spacing_of
 from gpums.prepare.values import origin_of
@@ -21,7 +22,7 @@ def mean_shift_filter(
     *,
     channel_axis: int | None = None,
     max_iter: int = MAX_ITER,
-    spacing: float | Sequence[float | None] | None = None,
+    spacing: Spacing = None,
     mask: Array | None = None,
     device: str = "auto",
 ) -> Array:

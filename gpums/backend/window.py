@@ -9,7 +9,7 @@ SLACK = 1 + 1e-9  # a radius of 0.3 at a spacing of 0.1 reaches three voxels
 
 
 @dataclass(frozen=True)
-class Window:
+class FilterWindow:
     """The voxels within an ellipsoid, whose `radii` are in voxels along z, y and x."""
 
     radii: tuple[float, ...]

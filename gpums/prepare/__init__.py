@@ -15,7 +15,7 @@ from gpums.options import Options
 from gpums.prepare.background import Background
 from gpums.prepare.denoise import Denoise
 from gpums.prepare.each import Each
-from gpums.prepare.geometry import Spacing, check_radius, spacing_of
+from gpums.prepare.geometry import VoxelSize, check_radius, spacing_of
 from gpums.prepare.values import with_ignored_masked
 
 
@@ -48,7 +48,7 @@ def plan_steps(sources: list[Voxels], options: Options) -> tuple[tuple[Step, ...
     return tuple(steps), sources
 
 
-def _checked_spacing(sources: list[Voxels], options: Options) -> Spacing:
+def _checked_spacing(sources: list[Voxels], options: Options) -> VoxelSize:
     names = [name for name in ("background_radius", "spatial_radius") if getattr(options, name)]
     largest = max(sources, key=lambda source: (source.image.ndim, source.image.size))
     spacing = spacing_of(options.spacing, largest) if names else ()
@@ -57,7 +57,7 @@ def _checked_spacing(sources: list[Voxels], options: Options) -> Spacing:
     return spacing
 
 
-def _plans(options: Options, spacing: Spacing, has_channels: bool) -> list[Plan]:
+def _plans(options: Options, spacing: VoxelSize, has_channels: bool) -> list[Plan]:
     plans: list[Plan] = []
     if (radius := options.background_radius) is not None:
         plan = partial(Background.plan, radius=radius, spacing=spacing, objects=options.objects)
@@ -68,7 +68,7 @@ def _plans(options: Options, spacing: Spacing, has_channels: bool) -> list[Plan]
 
 
 def _plan_denoise(
-    sources: Sequence[Voxels], radius: float, spacing: Spacing
+    sources: Sequence[Voxels], radius: float, spacing: VoxelSize
 ) -> tuple[Step, list[Voxels]]:
     step = Denoise.for_noise_in(sources, radius, spacing)
     return step, [step.apply(source) for source in sources]
@@ -84,7 +84,7 @@ def apply_steps(steps: Sequence[Step], voxels: Voxels, spacing: Any = None) -> V
     return voxels
 
 
-def _respaced(step: Step, spacing: Spacing) -> Step:
+def _respaced(step: Step, spacing: VoxelSize) -> Step:
     if isinstance(step, Each):
         return replace(step, steps=tuple(_respaced(inner, spacing) for inner in step.steps))
     return replace(step, spacing=spacing) if isinstance(step, Background | Denoise) else step

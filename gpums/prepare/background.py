@@ -22,16 +22,18 @@ from gpums.method.neighbourhood.survey import (
     Trend,
     fading,
     level_and_gain,
+    padding_in,
     skew,
     survey,
 )
-from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
+from gpums.prepare.geometry import VoxelSize, checked_spacing, radii_of
 from gpums.prepare.grid import background_grid, interpolated, places
 from gpums.prepare.lattice import Lattice
 from gpums.prepare.patches import Patches, each_axis, patches_of
 from gpums.prepare.values import as_floats, float_dtype, origin_of
 
 _PATCH_SAMPLES = 256
+_FEWEST_LEVELS = 6  # of a lattice: integers are rounded however few their levels, so floats are too
 _HUGE = 1e304  # sums of a sample's values stay finite
 _SIGNS = {"bright": 1, "dark": -1}
 
@@ -47,7 +49,7 @@ class Background:
     kind: ClassVar[str] = "background"
 
     radius: float
-    spacing: Spacing
+    spacing: VoxelSize
     objects: str
     level: float
     gain: float
@@ -56,39 +58,42 @@ class Background:
 
     @classmethod
     def plan(
-        cls, sources: Sequence[Voxels], radius: float, spacing: Spacing, objects: str
+        cls, sources: Sequence[Voxels], radius: float, spacing: VoxelSize, objects: str
     ) -> tuple["Background", list[Voxels]]:
         """The step, and `sources` after it. Sampling a stack can cost a pass: do it once."""
         origin = origin_of(sources[0])
-        samples = [_patches(s, radii_of(radius, spacing, s), origin) for s in sources]
+        sampled = [_patches(s, radii_of(radius, spacing, s), origin) for s in sources]
+        samples, paddings = zip(*sampled, strict=True)
         if objects == "auto":
             objects = "bright" if sum(skew(p.values) for p in samples) >= 0 else "dark"
         sign = _SIGNS[objects]
         surveys = [survey(sign * p.values, p.corners, p.offsets) for p in samples]
         level, gain = level_and_gain(surveys)
         gain = max(0.0, sign * gain)  # more light never lowers the contrast
-        lattice = Lattice.of(np.concatenate([p.values for p in samples], None), sources[0].dtype)
+        values = np.concatenate([p.values for p in samples], None)
+        lattice = Lattice.of(values, sources[0].dtype, _FEWEST_LEVELS)
         step = cls(float(radius), spacing, objects, sign * level, gain, origin, lattice)
-        return step, list(map(step._corrected, sources, surveys))
+        return step, list(map(step._corrected, sources, surveys, paddings))
 
     def apply(self, voxels: Voxels) -> Voxels:
         radii = radii_of(self.radius, self.spacing, voxels)
-        values, corners, offsets = _patches(voxels, radii, self.origin)
-        return self._corrected(voxels, survey(_SIGNS[self.objects] * values, corners, offsets))
+        (values, corners, offsets), padding = _patches(voxels, radii, self.origin)
+        found = survey(_SIGNS[self.objects] * values, corners, offsets)
+        return self._corrected(voxels, found, padding)
 
-    def _corrected(self, voxels: Voxels, found: Survey) -> Voxels:
+    def _corrected(self, voxels: Voxels, found: Survey, padding: float | None) -> Voxels:
         shape, sign = voxels.image.shape, _SIGNS[self.objects]
         if not any(radii := radii_of(self.radius, self.spacing, voxels)):
             raise GpumsError(
                 f"background_radius is {self.radius:g}, which reaches no neighbour in an image "
                 f"of shape {shape} and spacing {self.spacing}"
             )
-        grid = background_grid(voxels, radii, sign, self.origin, found)
+        grid = background_grid(voxels, radii, sign, self.origin, found, padding)
         fade = None if self.gain else fading(found)
         # Wider integers have room for the result, and are counted in one pass; floats need two.
         narrow = voxels.dtype.kind != "f" and voxels.dtype.itemsize <= 2
         dtype = np.dtype(f"i{2 * voxels.dtype.itemsize}") if narrow else float_dtype(voxels.dtype)
-        function = partial(self._correct_tile, shape, grid.shape, fade, found, dtype)
+        function = partial(self._correct_tile, shape, grid.shape, fade, found, padding, dtype)
         halo = tuple(int(cells < length) for cells, length in zip(grid.shape, shape, strict=True))
         tiling = Tiling(function, shape, dtype, voxels.device)
         image = tiling.run(Input(voxels.image), Input(grid, halo), lazy=voxels.is_lazy)
@@ -101,6 +106,7 @@ class Background:
         cells: tuple[int, ...],
         fade: Trend | None,
         found: Survey,
+        padding: float | None,
         dtype: np.dtype,
         backend: Backend,
         box: Box,
@@ -119,12 +125,13 @@ class Background:
         # Air and padding have no shading to remove.
         if found.bounds[0] > -math.inf:
             values = xp.where(raw * _SIGNS[self.objects] < found.bounds[0], raw, values)
-        if found.padding is not None:
-            values = xp.where(raw * _SIGNS[self.objects] == found.padding, raw, values)
+        for flat in (padding, found.plateau and found.plateau * _SIGNS[self.objects]):
+            if flat is not None:
+                values = xp.where(raw == flat, raw, values)
         if self.lattice:
             values = self.lattice.nearest(xp, values)
         if dtype.kind == "f":
-            return values
+            return values if image.values.dtype.kind == "f" else xp.rint(values)
         limit = np.iinfo(dtype).max * 0.999  # only a level fitted on another dtype comes near it
         return xp.rint(xp.clip(values, -limit, limit, out=values), out=values).astype(dtype)
 
@@ -146,17 +153,23 @@ class Background:
         return cls(saved["radius"], spacing, saved["objects"], level, gain, origin, lattice)
 
 
-def _patches(voxels: Voxels, radii: Sequence[float], origin: int) -> Patches:
-    """Neighbourhoods as wide as the window, as `survey` takes them. None is nearly empty."""
+def _patches(voxels: Voxels, radii: Sequence[float], origin: int) -> tuple[Patches, float | None]:
+    """Neighbourhoods as wide as the window, as `survey` takes them, and the padding left out.
+
+    None of them is nearly empty.
+    """
     pairs = zip(radii, voxels.image.shape, strict=True)
     sides = [round(2 * min(radius, length)) + 1 for radius, length in pairs]
     counts = [each_axis(_PATCH_SAMPLES, radii)] * len(sides)
     values, corners, offsets = patches_of(voxels, sides, counts, origin)
-    values = values.reshape(len(values), -1).clip(-_HUGE, _HUGE)
+    values = values.clip(-_HUGE, _HUGE)
+    if (padding := padding_in(values)) is not None:
+        values[values == padding] = np.nan
+    values = values.reshape(len(values), -1)
     scale = np.where(radii, 2 / np.array(voxels.image.shape), 0)
     corners, offsets = (corners + 0.5) * scale - 1, offsets * scale
     usable = np.count_nonzero(~np.isnan(values), 1)
     kept = usable > usable.max() // 4
     if not kept.any():  # an empty image, or the empty index of a fit: any background will do
-        return Patches(np.zeros_like(values), corners, offsets)
-    return Patches(values[kept], corners[kept], offsets)
+        return Patches(np.zeros_like(values), corners, offsets), None
+    return Patches(values[kept], corners[kept], offsets), padding

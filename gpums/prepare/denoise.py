@@ -13,14 +13,14 @@ import numpy as np
 from gpums.backend import Backend
 from gpums.backend.threads import cpu_count
 from gpums.backend.types import Array
-from gpums.backend.window import Window
+from gpums.backend.window import FilterWindow
 from gpums.errors import GpumsError
 from gpums.execution.block import Box
 from gpums.execution.tiles import Part, Tiling, box_shape, relative
 from gpums.execution.voxels import Voxels
 from gpums.method.bandwidth import is_positive
 from gpums.method.neighbourhood.noise import noise_level
-from gpums.prepare.geometry import Spacing, checked_spacing, radii_of
+from gpums.prepare.geometry import VoxelSize, checked_spacing, radii_of
 from gpums.prepare.lattice import MIN_LEVELS, Lattice
 from gpums.prepare.patches import patches_of
 from gpums.prepare.values import as_floats, float_dtype, inputs_of, origin_of
@@ -39,7 +39,7 @@ class Denoise:
     kind: ClassVar[str] = "mean_shift_filter"
 
     radius: float
-    spacing: Spacing
+    spacing: VoxelSize
     bandwidth: tuple[float, ...]  # for each channel; 0 where only equal values are near
     max_iter: int = MAX_ITER
     keep_dtype: bool = True  # or else integers become floats
@@ -58,7 +58,9 @@ class Denoise:
             raise GpumsError("the filter's radius and bandwidth must be positive numbers")
 
     @classmethod
-    def for_noise_in(cls, sources: Sequence[Voxels], radius: float, spacing: Spacing) -> "Denoise":
+    def for_noise_in(
+        cls, sources: Sequence[Voxels], radius: float, spacing: VoxelSize
+    ) -> "Denoise":
         """With a range bandwidth from the noise in `sources`."""
         origin, found, samples = origin_of(sources[0]), [], []
         for voxels in sources:
@@ -109,7 +111,7 @@ class Denoise:
 
     def _filter_tile(
         self,
-        window: Window,
+        window: FilterWindow,
         halo: dict[int, int],
         channel_axis: int | None,
         dtype: np.dtype,
@@ -184,9 +186,9 @@ def _spread(values: np.ndarray) -> float:
     return float(ordered[-1 - strays]) - float(ordered[strays]) if len(ordered) else 0.0
 
 
-def _window(radii: Sequence[float], shape: tuple[int, ...]) -> Window:
+def _window(radii: Sequence[float], shape: tuple[int, ...]) -> FilterWindow:
     spatial = [(0.0, 1)] * 3 + [axis for axis in zip(radii, shape, strict=True) if axis[0]]
-    window = Window(*zip(*spatial[-3:], strict=True))
+    window = FilterWindow(*zip(*spatial[-3:], strict=True))
     # The first test keeps an absurd window from being built just to be counted.
     if math.prod(filter(None, window.reach)) > MAX_WINDOW or window.size > MAX_WINDOW:
         raise GpumsError(

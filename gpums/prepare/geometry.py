@@ -10,7 +10,7 @@ from gpums.errors import GpumsError
 from gpums.execution.voxels import Voxels
 from gpums.method.bandwidth import is_positive
 
-Spacing = tuple[float | None, ...]  # for the free axes; None where one is not spatial
+VoxelSize = tuple[float | None, ...]  # for the free axes; None where one is not spatial
 
 _MAX_SPATIAL_AXES = 3
 _MAX_SIDES = 10  # a radius this many times the image is in the wrong units
@@ -22,7 +22,7 @@ def free_axes(voxels: Voxels) -> list[int]:
     return [axis for axis in range(voxels.image.ndim) if axis not in taken]
 
 
-def spacing_of(given: Any, voxels: Voxels) -> Spacing:
+def spacing_of(given: Any, voxels: Voxels) -> VoxelSize:
     """What users pass as `spacing`, for the image's free axes."""
     free, every = free_axes(voxels), list(range(voxels.image.ndim))
     given = given.tolist() if isinstance(given, np.ndarray) else given
@@ -35,14 +35,14 @@ def spacing_of(given: Any, voxels: Voxels) -> Spacing:
     raise GpumsError(f"spacing has {len(sizes)} values, but the image has {len(every)} axes")
 
 
-def checked_spacing(sizes: Sequence[Any]) -> Spacing:
+def checked_spacing(sizes: Sequence[Any]) -> VoxelSize:
     for size in sizes:
         if size is not None and not is_positive(size):
             raise GpumsError(f"spacing must hold positive numbers or None, not {size!r}")
     return tuple(None if size is None else float(size) for size in sizes)
 
 
-def radii_of(radius: float, spacing: Spacing, voxels: Voxels) -> tuple[float, ...]:
+def radii_of(radius: float, spacing: VoxelSize, voxels: Voxels) -> tuple[float, ...]:
     """The radius in voxels along each axis: 0 where it has no neighbour to reach.
 
     `spacing` lines up with the last axes, so a step made for 2-D takes a stack slice by slice.
@@ -59,7 +59,7 @@ def radii_of(radius: float, spacing: Spacing, voxels: Voxels) -> tuple[float, ..
     return tuple(radii)
 
 
-def check_radius(name: str, radius: float, spacing: Spacing, voxels: Voxels) -> None:
+def check_radius(name: str, radius: float, spacing: VoxelSize, voxels: Voxels) -> None:
     """Refuse a radius that can only be a mistake, usually of units."""
     pairs = zip(free_axes(voxels), spacing, strict=True)
     axes = [(voxels.image.shape[axis], size) for axis, size in pairs if size]

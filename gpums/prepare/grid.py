@@ -23,7 +23,12 @@ _KEPT_BYTES = 1 << 26  # of a lazy image's grid; a larger one is worked out agai
 
 
 def background_grid(
-    voxels: Voxels, radii: Sequence[float], sign: int, origin: int, found: Survey
+    voxels: Voxels,
+    radii: Sequence[float],
+    sign: int,
+    origin: int,
+    found: Survey,
+    padding: float | None,
 ) -> Array:
     """The background at the middle of each cell. `sign` is -1 for dark objects."""
     most, shape, reaches, picks = each_axis(_CELL_SAMPLES, radii), [], [], []
@@ -33,7 +38,7 @@ def background_grid(
         reaches.append(min(math.ceil(min(radius, length) * cells / length - 0.25), cells - 1))
         picks.append(scattered(length, cells * min(-(-length // cells), most)))
     dtype, lazy = float_dtype(voxels.dtype), voxels.is_lazy
-    tiling = Tiling(partial(_level_tile, sign, origin), tuple(shape), dtype, voxels.device)
+    tiling = Tiling(partial(_level_tile, sign, origin, padding), tuple(shape), dtype, voxels.device)
     levels = tiling.run(*inputs_of(voxels, picks=tuple(picks)), lazy=lazy)
     if lazy and levels.nbytes <= _KEPT_BYTES:
         levels, lazy = computed(levels), False
@@ -47,9 +52,17 @@ def background_grid(
 
 
 def _level_tile(
-    sign: int, origin: int, backend: Backend, box: Box, image: Part, mask: Part | None = None
+    sign: int,
+    origin: int,
+    padding: float | None,
+    backend: Backend,
+    box: Box,
+    image: Part,
+    mask: Part | None = None,
 ) -> Array:
     floats, cells = as_floats(backend.xp, image, mask, origin), box_shape(box)
+    if padding is not None:
+        floats = backend.xp.where(floats == padding, np.nan, floats)
     floats *= sign
     pairs = zip(cells, floats.shape, strict=True)
     floats = floats.reshape([size for count, picked in pairs for size in (count, picked // count)])

@@ -20,10 +20,10 @@ class Lattice(NamedTuple):
     start: float  # any one of its values
 
     @classmethod
-    def of(cls, sample: np.ndarray, dtype: np.dtype) -> "Lattice | None":
+    def of(cls, sample: np.ndarray, dtype: np.dtype, fewest: int = MIN_LEVELS) -> "Lattice | None":
         """The lattice of a sample with NaN for missing voxels, if it is coarser than `dtype`."""
         values = np.unique(sample[~np.isnan(sample)])
-        if not MIN_LEVELS <= len(values) <= sample.size // _REPEATS:
+        if not fewest <= len(values) <= sample.size // _REPEATS:
             return None
         gaps = np.diff(values / 2)
         step = float(gaps[gaps <= 1.5 * gaps.min()].mean())

@@ -81,6 +81,26 @@ def test_padding_around_a_sample_keeps_its_value(matrix, spots):
     assert corrected[inside & (SPOTS == 0)].std() < 5
 
 
+@pytest.mark.parametrize("fill", [0, 9000])
+@pytest.mark.parametrize("contrast", [1000, -1000])
+def test_padding_around_sparse_objects_adds_one_class(contrast, fill):
+    spots = (np.indices((400, 400)) % 100 // 8 == 6).all(0)
+    image = noisy(3000 + contrast * spots + np.linspace(0, 1500, 400), 60).astype("u2")
+    result = gpums.segment(np.pad(image, 30, constant_values=fill), background_radius=12)
+    inside = 1 + (spots == (contrast > 0)) + (fill == 0)
+    np.testing.assert_array_equal(
+        result.labels, np.pad(inside, 30, constant_values=3 if fill else 1)
+    )
+
+
+@pytest.mark.parametrize("noise", [1.2, 3])
+@pytest.mark.parametrize("dtype", ["u2", "u4", "i8", "f4"])
+def test_even_light_on_whole_numbers_leaves_no_comb(dtype, noise):
+    stripes = np.tile(np.arange(300) % 30 < 5, (300, 1))
+    image = noisy(60 + 100 * stripes, noise).round().astype(dtype)
+    np.testing.assert_array_equal(gpums.segment(image, background_radius=15).labels, stripes + 1)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_shading_alone_makes_no_classes(seed):
     with pytest.warns(gpums.GpumsWarning, match="one class"):

@@ -3,14 +3,19 @@
 import numpy as np
 
 from gpums.backend.cpu.device import Device
-from gpums.backend.window import Window
+from gpums.backend.window import FilterWindow
 
 _UNROLLED_CHANNELS = 4  # each such count is compiled on its own
 
 
 class Neighbourhood(Device):
     def filter(
-        self, padded: np.ndarray, window: Window, bandwidth: float, max_iter: int, tolerance: float
+        self,
+        padded: np.ndarray,
+        window: FilterWindow,
+        bandwidth: float,
+        max_iter: int,
+        tolerance: float,
     ) -> np.ndarray:
         """How far each voxel's value moves on the way to its mode.
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
 from gpums.backend.types import Array
-from gpums.backend.window import Window
+from gpums.backend.window import FilterWindow
 from gpums.errors import GpumsError
 
 _THREADS = 512  # FILTER_THREADS in filter.cu
@@ -25,7 +25,7 @@ FILTER = Kernel(
 
 class Neighbourhood(Device):
     def filter(
-        self, padded: Array, window: Window, bandwidth: float, max_iter: int, tolerance: float
+        self, padded: Array, window: FilterWindow, bandwidth: float, max_iter: int, tolerance: float
     ) -> Array:
         """See the CPU backend."""
         real, (images, channels) = padded.dtype.type, padded.shape[:2]
@@ -55,7 +55,7 @@ class Neighbourhood(Device):
         return out
 
     def _filter_tile(
-        self, core: list[int], window: Window, voxel_bytes: int
+        self, core: list[int], window: FilterWindow, voxel_bytes: int
     ) -> tuple[list[int], int]:
         """A block's voxels along z, y and x, and its shared bytes: 0 if the halo does not fit."""
         tiles = [[1, 1, min(core[2], _WARP)]]  # a warp reads neighbouring banks

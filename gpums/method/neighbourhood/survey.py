@@ -15,6 +15,7 @@ from gpums.backend.types import Array
 
 MAX_GAIN = 4.0  # contrast is stretched or shrunk by at most this
 _FLOOR, _TOP = 0.1, 0.98  # the quantiles of a patch that stand for its background and objects
+_APART = 4  # quartile ranges from a patch's median; shading that is clipped comes closer
 _GROUPS = 5
 _PATCHES_A_TERM = 6  # of a trend
 
@@ -46,7 +47,26 @@ class Survey(NamedTuple):
     places: np.ndarray
     rough: Trend  # the background's course
     bounds: tuple[float, float]  # below lies the sample's surround, above a large object
-    padding: float | None  # the one value of such an object, if it has no noise
+    plateau: float | None  # the one value of such an object, if it has no noise
+
+
+def padding_in(patches: np.ndarray) -> float | None:
+    """The darkest or brightest value, if it surrounds a sample and lies apart from its values.
+
+    Here each patch keeps its axes. Unlike an object, padding runs right through a patch; unlike a
+    black background, it leaves many patches untouched.
+    """
+    flat = patches.reshape(len(patches), -1)
+    lows, highs = np.fmin.reduce(flat, 1), np.fmax.reduce(flat, 1)
+    varied, axes = lows < highs, [axis for axis, size in enumerate(patches.shape) if size > 1]
+    for ends, value in ((lows, np.fmin.reduce(lows)), (highs, np.fmax.reduce(highs))):
+        touched, untouched = patches[ends == value] == value, varied & (ends != value)
+        is_wide = any(touched.all(axis).any() for axis in axes if axis)
+        if is_wide and 4 * untouched.sum() > varied.sum():
+            low, middle, high = (_quantile(flat[untouched], q)[0] for q in (0.25, 0.5, 0.75))
+            if np.abs(middle - value).min() > _APART * np.median(high - low):
+                return float(value)
+    return None
 
 
 def skew(patches: np.ndarray) -> float:
@@ -75,9 +95,9 @@ def survey(patches: np.ndarray, corners: np.ndarray, offsets: np.ndarray) -> Sur
     levels, contrasts = floor + slope[np.arange(len(slope)), highest], top - floor
 
     ceiling = _ceiling(floors, spans, floors[telling], contrasts)
-    padding = floors[(spans == 0) & (floors > ceiling)]
+    plateaus = floors[(spans == 0) & (floors > ceiling)]
     places, bounds = corners + offsets[highest], (bottom, ceiling)
-    return Survey(levels, contrasts, places, rough, bounds, max(padding.tolist(), default=None))
+    return Survey(levels, contrasts, places, rough, bounds, max(plateaus.tolist(), default=None))
 
 
 def _ceiling(
