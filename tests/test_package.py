@@ -13,7 +13,7 @@ LAYERS = [
     {"errors", "atomic"},
     {"backend"},
     {"method"},
-    {"execution", "options"},
+    {"execution", "options", "provenance"},
     {"levels"},
     {"channels"},
     {"prepare"},

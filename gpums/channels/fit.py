@@ -12,7 +12,7 @@ from gpums.backend.palettes import MAX_AXES, Palettes
 from gpums.backend.types import Array, Piece
 from gpums.errors import GpumsError
 from gpums.execution.voxels import Voxels
-from gpums.method.bandwidth import Sweep
+from gpums.provenance import Provenance
 
 _ARRAYS: dict[str, Any] = {
     "frame": float,
@@ -26,7 +26,7 @@ _SINGLE_DETAIL = 1e-3  # of the prototypes' extent: classes closer than this nee
 
 
 @dataclass(frozen=True, eq=False)
-class ChannelFit:
+class ChannelFit(Provenance):
     """A voxel x has the class of the prototype nearest to (clip(x, low, high) - origin) @ basis."""
 
     kind: ClassVar[str] = "channels"
@@ -37,11 +37,6 @@ class ChannelFit:
     owners: np.ndarray  # each prototype's label
     modes: np.ndarray  # (classes, channels), NaN where unknown
     counts: np.ndarray
-    bandwidth: float | None = None
-    gamma: float | None = None
-    sweep: Sweep | None = None
-    dtype: str | None = None  # of the data that it saw, like `range`
-    range: tuple[tuple[float, ...], ...] | None = None  # each channel's lowest, then highest
 
     @classmethod
     def of_nothing(cls, channels: int) -> "ChannelFit":
@@ -65,11 +60,7 @@ class ChannelFit:
             "kind": self.kind,
             **{name: getattr(self, name).tolist() for name in _ARRAYS},
             "modes": np.where(np.isnan(self.modes), None, self.modes).tolist(),  # type: ignore[call-overload]
-            "bandwidth": self.bandwidth,
-            "gamma": self.gamma,
-            "sweep": self.sweep and self.sweep._asdict(),
-            "dtype": self.dtype,
-            "range": self.range,
+            **self._saved_provenance(),
         }
 
     @classmethod
@@ -89,18 +80,8 @@ class ChannelFit:
         ):
             raise GpumsError("a fit's frame, prototypes, owners, modes and counts do not match")
         ends = saved["range"] and np.array(saved["range"], float).reshape(2, len(frame)).tolist()
-        return cls(
-            frame,
-            prototypes,
-            owners,
-            modes,
-            counts,
-            saved["bandwidth"],
-            saved["gamma"],
-            Sweep.from_dict(saved["sweep"]),
-            saved["dtype"],
-            ends and tuple(map(tuple, ends)),
-        )
+        rest = {**cls._loaded_provenance(saved), "range": ends and tuple(map(tuple, ends))}
+        return cls(frame, prototypes, owners, modes, counts, **rest)
 
     @staticmethod
     def label(fits: Sequence["ChannelFit"], voxels: Voxels, dtype: np.dtype) -> Array:

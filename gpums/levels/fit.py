@@ -13,21 +13,16 @@ from gpums.backend.types import Array, Cuts, Piece
 from gpums.errors import GpumsError
 from gpums.execution.voxels import Voxels
 from gpums.levels.histogram import EXACT_INTEGERS, Histogram
-from gpums.method.bandwidth import Sweep
+from gpums.provenance import Provenance
 
 
 @dataclass(frozen=True, eq=False)
-class LevelFit:
+class LevelFit(Provenance):
     kind: ClassVar[str] = "levels"
 
     thresholds: np.ndarray
     modes: np.ndarray  # NaN where unknown
     counts: np.ndarray
-    bandwidth: float | None = None
-    gamma: float | None = None
-    sweep: Sweep | None = None
-    dtype: str | None = None  # of the data that it saw, like `range`
-    range: tuple[float, float] | None = None
     histogram: Histogram | None = field(default=None, repr=False)  # for pictures; not saved
 
     @classmethod
@@ -55,11 +50,7 @@ class LevelFit:
             "thresholds": self.thresholds.tolist(),
             "modes": [None if math.isnan(mode) else mode for mode in self.modes.tolist()],
             "counts": self.counts.tolist(),
-            "bandwidth": self.bandwidth,
-            "gamma": self.gamma,
-            "sweep": self.sweep and self.sweep._asdict(),
-            "dtype": self.dtype,
-            "range": self.range,
+            **self._saved_provenance(),
         }
 
     @classmethod
@@ -68,16 +59,8 @@ class LevelFit:
         modes, counts = np.array(saved["modes"], float), np.array(saved["counts"], np.int64)
         if not modes.shape == counts.shape == (len(thresholds) + 1,):
             raise GpumsError("a fit needs one more mode and count than it has thresholds")
-        return cls(
-            thresholds,
-            modes,
-            counts,
-            saved["bandwidth"],
-            saved["gamma"],
-            Sweep.from_dict(saved["sweep"]),
-            saved["dtype"],
-            saved["range"] and tuple(threshold_array(saved["range"]).reshape(2).tolist()),
-        )
+        ends = saved["range"] and tuple(threshold_array(saved["range"]).reshape(2).tolist())
+        return cls(thresholds, modes, counts, range=ends, **cls._loaded_provenance(saved))
 
     @staticmethod
     def label(fits: Sequence["LevelFit"], voxels: Voxels, dtype: np.dtype) -> Array:
