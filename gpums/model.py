@@ -27,6 +27,7 @@ from gpums.prepare import Step, apply_steps, step_from_dict
 
 FORMAT_VERSION = 1
 _FAR_SHARE = 0.05  # of the voxels, more than half the fitted range outside it, is worth a warning
+_OUTSIDE_SHARE = 0.9  # and so are this many at any distance, as in an 8-bit copy of 16-bit data
 
 Fit: TypeAlias = LevelFit | ChannelFit
 _FIT_KINDS: dict[str, type[Fit]] = {LevelFit.kind: LevelFit, ChannelFit.kind: ChannelFit}
@@ -229,9 +230,16 @@ class Model:
             return
         low, high = ranges[:, 0].min(0), ranges[:, 1].max(0)
         far = np.abs(values / 2 - (low / 4 + high / 4)) > high / 2 - low / 2
-        if (share := far.reshape(len(far), -1).any(1).mean()) > _FAR_SHARE:
+        outside = (values < low) | (values > high)
+        share, most = (each.reshape(len(values), -1).any(1).mean() for each in (far, outside))
+        if share > _FAR_SHARE or most > _OUTSIDE_SHARE:
+            where = (
+                f"{share:.0%} of the sampled voxels lie far"
+                if share > _FAR_SHARE
+                else "nearly all sampled voxels lie"
+            )
             warnings.warn(
-                f"{share:.0%} of the sampled voxels lie far outside the range that the model saw "
+                f"{where} outside the range that the model saw "
                 f"({low.min():g} to {high.max():g}, {self.fits[0].dtype}); fit this image afresh",
                 GpumsWarning,
                 stacklevel=3,

@@ -107,3 +107,10 @@ def test_a_model_with_several_fits_needs_a_matching_image():
     np.testing.assert_array_equal(model[-1].apply(IMAGE[-1]), TRUTH[-1])
     with pytest.raises(GpumsError, match=r"model\[i\]"):
         model.apply(IMAGE[:5])
+
+
+def test_a_copy_with_fewer_bits_warns():
+    rng = np.random.default_rng(0)
+    image = rng.normal(rng.choice([2000, 14000], 9000), 200).astype("u2")
+    with pytest.warns(gpums.GpumsWarning, match="nearly all sampled voxels lie outside"):
+        gpums.fit(image).apply((image >> 8).astype("u1"))
