@@ -10,6 +10,7 @@ from gpums.method.grey.class_count import merged, split
 from gpums.method.grey.classes import Classes
 from gpums.method.grey.comb import without_strays
 from gpums.method.grey.distribution import Distribution
+from gpums.method.grey.edges import without_edges
 from gpums.method.grey.phases import find_phases, spare_cuts
 from gpums.method.grey.placement import boundaries, typical_values
 from gpums.method.grey.window import Window
@@ -52,6 +53,8 @@ def find_classes(
     filled = np.diff(np.concatenate([[0], stops, [len(x)]])) > 0
     if not filled.all():
         centres, cuts = centres[filled], cuts[np.flatnonzero(filled)[:-1]]
+    if len((sharp := without_edges(x, counts, centres, cuts))[0]) >= (n_classes or 1):
+        centres, cuts = sharp
     if n_classes is not None and n_classes < len(centres):
         centres, cuts = merged(x, counts, centres, cuts, n_classes)
     elif n_classes is not None and n_classes > len(centres):
