@@ -6,6 +6,7 @@ import operator
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -287,14 +288,25 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. An existing file stays whole until the new one is."""
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
+        write_saved(path, self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         """Read what `save` wrote."""
-        try:
+        with loading(path):
             return cls.from_dict(json.loads(Path(path).read_bytes()))
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise GpumsError(f"cannot load the model {path}: {cause}") from error
+
+
+def write_saved(path: str | os.PathLike[str], saved: dict[str, Any]) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(saved, indent=1, allow_nan=False) + "\n")
+
+
+@contextmanager
+def loading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name the file in whatever goes wrong while a model is read from it."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise GpumsError(f"cannot load the model {path}: {cause}") from error

@@ -70,3 +70,10 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("cuda")
     return request.param
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        params = getattr(item, "callspec", None) and item.callspec.params
+        if "cuda" in item.fixturenames or any(str(v) == "cuda" for v in (params or {}).values()):
+            item.add_marker("gpu")

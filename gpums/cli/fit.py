@@ -1,6 +1,5 @@
 """`gpums fit`: one model for one or many files."""
 
-import json
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from gpums.cli.scan import AXIS_NAMES, Scan, class_options, in_order, linked_axe
 from gpums.cli.table import class_rows, fitted_counts
 from gpums.cli.targets import Inputs, check_model_target, make_room
 from gpums.errors import GpumsError
+from gpums.model import write_saved
 
 _MAX_HELD_BYTES = 1 << 28  # past this, even small inputs stay on disk
 
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> int:
             notes.append("the model and the counts come from a sample of the blocks")
         with progress("fitting"):
             named = fit_scans(parts, arguments)
-        results.save_text(target, json.dumps(named.to_dict(), indent=1) + "\n")
+        write_saved(target, named.to_dict())
         counts, axes = fitted_counts(named)
         # A sum over files or time points is no volume.
         measurable = len(parts) == 1 and ("T" in axes or "T" not in scans[0].axes)

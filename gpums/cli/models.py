@@ -13,7 +13,7 @@ from gpums.cli.scan import AXIS_NAMES, Scan, fit_options, in_order
 from gpums.errors import GpumsError
 from gpums.io.image import AXES
 from gpums.io.write import output_suffix, read_record
-from gpums.model import Model
+from gpums.model import Model, loading
 from gpums.segmentation import fit_many, segment
 
 
@@ -60,13 +60,10 @@ def given_model(arguments: Namespace) -> NamedModel | None:
     if arguments.model is None:
         return None
     path = Path(arguments.model)
-    try:
+    with loading(path):
         if output_suffix(path) and path.exists():
             return NamedModel.from_dict((read_record(path) or {}).get("model"))
         return NamedModel.from_dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise GpumsError(f"cannot load the model {path}: {cause}") from error
 
 
 def fit_scans(scans: Sequence[Scan], arguments: Namespace) -> NamedModel:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,6 +33,25 @@ def boxes(shape: tuple[int, ...], limit: int) -> list[Box]:
     outer = [[slice(i, i + 1) for i in range(size)] for size in shape[: axis - 1]]
     runs = [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
     return list(itertools.product(*outer, runs))
+
+
+def block_shape(shape: Sequence[int], grain: Sequence[int], budget: int) -> tuple[int, ...]:
+    """Double a grain, axis by axis, up to `budget` voxels.
+
+    Tiles and chunks grow towards a cube first. Then come the axes that are free to cut, from
+    the last, so that a block is one run of the file.
+    """
+    block = list(grain)
+    while True:
+        short = [axis for axis, length in enumerate(shape) if block[axis] < length]
+        if not short:
+            return tuple(block)
+        tiled = [axis for axis in reversed(short) if grain[axis] > 1]
+        axis = min(tiled, key=block.__getitem__, default=short[-1])
+        longer = min(2 * block[axis], shape[axis])
+        if math.prod(block) // block[axis] * longer > budget:
+            return tuple(block)
+        block[axis] = longer
 
 
 class Block:

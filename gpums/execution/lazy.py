@@ -15,6 +15,7 @@ from dask.core import flatten
 from gpums.backend.cuda.device import array_module
 from gpums.backend.threads import as_worker
 from gpums.backend.types import Array
+from gpums.execution.block import block_shape
 from gpums.execution.schedule import compute, stream
 
 if TYPE_CHECKING:
@@ -57,21 +58,15 @@ def as_dask(array: Any, chunks: Any = None) -> da.Array:
         return array if chunks is None else array.rechunk(chunks)
     if chunks is None:
         stored = getattr(array, "shards", None) or getattr(array, "chunks", None)
-        chunks = _block_shape(array, stored or (1,) * array.ndim)
+        order = slice(
+            None, None, -1 if isinstance(array, np.ndarray) and np.isfortran(array) else 1
+        )
+        grain, budget = stored or (1,) * array.ndim, BLOCK_BYTES // array.dtype.itemsize
+        chunks = block_shape(array.shape[order], grain[order], budget)[order]
     if getattr(array, "_mmap", None) is not None:
         array = _Mapped(array)
     meta = np.empty((0,) * array.ndim, array.dtype)
     return da.from_array(array, chunks, name=False, meta=meta, asarray=False)
-
-
-def _block_shape(array: Any, unit: tuple[int, ...]) -> tuple[int, ...]:
-    """Grow `unit` towards BLOCK_BYTES, along the axes that are closest together on disk first."""
-    shape = list(unit)
-    strides = getattr(array, "strides", range(array.ndim, 0, -1))
-    for axis in np.argsort(np.abs(strides), kind="stable"):
-        room = max(BLOCK_BYTES // (array.dtype.itemsize * int(np.prod(shape))), 1)
-        shape[axis] = max(min(shape[axis] * room, array.shape[axis]), 1)
-    return tuple(shape)
 
 
 def aligned(voxels: "Voxels") -> tuple[da.Array, da.Array | None]:

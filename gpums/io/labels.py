@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpums.backend.threads import thread_map
+from gpums.execution.block import block_shape
 from gpums.io.image import Image, align_axes
-from gpums.io.readers.source import block_shape
 
 Start = tuple[int, ...]  # the index of a block's first voxel
 Work = Callable[[np.ndarray, Start], Any]

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpums import GpumsError
+from gpums.execution.block import block_shape
 from gpums.io.image import Image
 from gpums.io.read import read_image, read_mask
-from gpums.io.readers.source import block_shape
 from tests.io.read_support import check, noise, refusal, write_dicom
 
 

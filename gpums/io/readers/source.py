@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpums.errors import GpumsError
+from gpums.execution.block import block_shape
 from gpums.io.readers.request import reading, shape_text
 
 Region = tuple[slice, ...]
@@ -121,25 +122,6 @@ def read_region(source: Source, region: Region) -> np.ndarray:
     with reading(source.path):
         block = source.read(region)
         return block.astype(block.dtype.newbyteorder("="), copy=False)
-
-
-def block_shape(shape: Sequence[int], grain: Sequence[int], budget: int) -> tuple[int, ...]:
-    """Double a grain, axis by axis, up to `budget` voxels.
-
-    Tiles and chunks grow towards a cube first. Then come the axes that are free to cut, from
-    the last, so that a block is one run of the file.
-    """
-    block = list(grain)
-    while True:
-        short = [axis for axis, length in enumerate(shape) if block[axis] < length]
-        if not short:
-            return tuple(block)
-        tiled = [axis for axis in reversed(short) if grain[axis] > 1]
-        axis = min(tiled, key=block.__getitem__, default=short[-1])
-        longer = min(2 * block[axis], shape[axis])
-        if math.prod(block) // block[axis] * longer > budget:
-            return tuple(block)
-        block[axis] = longer
 
 
 def whole(shape: Sequence[int]) -> Region:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpums.errors import GpumsError
+from gpums.execution.block import block_shape
 from gpums.io.labels import Labels, Start, for_each_block
-from gpums.io.readers.source import block_shape
 from gpums.io.write import Describe, Record
 from gpums.io.writers.draft import StoreDraft
 from gpums.io.writers.shards import ShardedArray
