@@ -170,7 +170,18 @@ def test_nifti_from_other_formats(tmp_path):
     data, units = random_labels((4, 5, 6)), dict.fromkeys("ZYX", "millimeter")
     tilted = nibabel.load(write(tmp_path / "a.nii", data, "ZYX", affine=SHEARED, units=units))
     assert_allclose(tilted.affine, SHEARED, atol=1e-6)
-    assert tilted.header["qform_code"] == 0
+    upright = [[0, -0.5, 0, 10], [0.7, 0, 0, -20], [0, 0, np.hypot(0.4, 3), 30], [0, 0, 0, 1]]
+    qform, code = tilted.get_qform(coded=True)
+    assert_allclose(qform, upright, atol=1e-6)
+    assert code == 1
     plain = nibabel.load(write(tmp_path / "b.nii", data, "ZYX", **CALIBRATION))
     assert_allclose(plain.header.get_zooms(), [0.0005, 0.00025, 0.002])
     assert plain.header.get_xyzt_units()[0] == "mm"
+
+
+def test_nifti_gives_a_slice_with_a_place_in_space_a_third_axis(tmp_path):
+    data, sagittal = random_labels((5, 6)), np.eye(4)[[2, 0, 1, 3]]
+    placed = nibabel.load(write(tmp_path / "a.nii", data, "YX", affine=sagittal))
+    assert_array_equal(placed.get_fdata(), data.T[..., None])
+    assert_allclose(placed.get_qform(), sagittal, atol=1e-6)
+    assert nibabel.load(write(tmp_path / "b.nii", data, "YX")).shape == (6, 5)

@@ -37,7 +37,9 @@ def check(sizes: dict[str, int], dtype: np.dtype) -> None:
 
 def write(path: Path, labels: Labels, describe: Describe) -> None:
     if labels.image.nifti_header is None:  # or else the axes stay where the input has them
-        labels = labels.aligned("CTZYX"[min("CTZYX".index(axis) for axis in labels.axes) :])
+        # ITK keeps a lone slice's place in space only if it has a third axis.
+        needed = labels.axes + ("" if labels.image.affine is None else "Z")
+        labels = labels.aligned("CTZYX"[min(map("CTZYX".index, needed)) :])
     with tempfile.TemporaryFile(dir=path.parent) as voxels:
         write_voxels(voxels, labels)
         voxels.seek(0)
@@ -71,15 +73,25 @@ def _header(labels: Labels) -> Any:
         affine = np.diag([image.spacing.get(axis, 1) * to_mm for axis in "XYZ"] + [1])
         affine[:3, 3] = [image.origin.get(axis, 0) * to_mm for axis in "XYZ"]
         affine[:2] *= -1  # ITK and 3D Slicer place a file that has no orientation in LPS
-    header.set_qform(affine, "scanner")
+    header.set_qform(_without_shear(affine), "scanner")
     header.set_sform(affine, "scanner")
-    if not np.allclose(header.get_qform(), affine, atol=1e-4 * np.abs(affine[:3, :3]).max()):
-        header["qform_code"] = 0  # it cannot hold the shear of a tilted gantry
     to_seconds = SECONDS.get(image.units.get("T"))
     if "T" in labels.axes and "T" in image.spacing:
         header["pixdim"][4] = image.spacing["T"] * (to_seconds or 1)
     header.set_xyzt_units("mm" if image.units.get("X") in METERS else None, to_seconds and "sec")
     return header
+
+
+def _without_shear(affine: np.ndarray) -> np.ndarray:
+    """The slices of a tilted gantry stacked along their normal, as ITK places the DICOM series.
+
+    A qform cannot hold a shear, and ITK refuses a sheared sform unless a qform stands beside it.
+    """
+    directions, triangle = np.linalg.qr(affine[:3, :3])
+    steps = np.copysign(np.linalg.norm(triangle, axis=0), triangle.diagonal())
+    upright = affine.copy()
+    upright[:3, :3] = directions * steps
+    return upright
 
 
 def read_record(path: Path) -> Record:
