@@ -6,6 +6,7 @@ Each gpums figure is a whole `segment` call with default settings, unless the jo
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import cv2
 import mlpack
@@ -16,7 +17,7 @@ from sklearn.cluster import MeanShift
 
 import gpums
 from benchmarks.harness import Row, seconds
-from benchmarks.stacks import stack
+from benchmarks.stacks import porous_stack, stack
 
 segment = partial(gpums.segment, device="cpu")
 
@@ -69,11 +70,16 @@ def small_image() -> Iterator[Row]:
 
 
 def slices() -> Iterator[Row]:
-    for dtype in ("uint8", "uint16", "float32"):
-        image = stack(dtype, (1000, 512, 512))
+    kinds = {
+        "alike": partial(stack, shape=(1000, 512, 512)),
+        "that differ": partial(porous_stack, depth=1000),
+    }
+    for kind, dtype in product(kinds, ("uint8", "uint16", "float32")):
+        image = kinds[kind](dtype)
         ours = seconds(partial(segment, image, per_axis=0))
         theirs = seconds(lambda image=image: [multi_otsu(plane).shape for plane in image])
-        yield Row(f"1000×512×512 {dtype}, `per_axis`", ours, "loop over multi-Otsu", theirs, 5)
+        job = f"1000×512×512 {dtype}, `per_axis`, slices {kind}"
+        yield Row(job, ours, "loop over multi-Otsu", theirs, 5)
 
 
 def rows() -> Iterator[Row]:
