@@ -1,4 +1,4 @@
-"""Stacks with a real image's histogram and neighbourhoods."""
+"""The stacks that the benchmarks segment."""
 
 import numpy as np
 import skimage.data
