@@ -17,8 +17,8 @@ from skimage.filters import threshold_multiotsu
 
 import gpums
 from gpums.backend import select_backend
-from gpums.method.grey import phases, placement
-from gpums.method.grey.auto import find_classes
+from gpums.stages.grey import phases, placement
+from gpums.stages.grey.auto import find_classes
 
 Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # levels, counts by true class -> classes
 Sets = dict[str, list[np.ndarray]]

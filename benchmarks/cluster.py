@@ -16,9 +16,9 @@ from distributed import Client, LocalCluster
 
 from benchmarks.files import write_stack
 from benchmarks.harness import Row, seconds
+from gpums.blocks.lazy import each_block
+from gpums.blocks.schedule import bundle_size
 from gpums.cli import main
-from gpums.execution.lazy import each_block
-from gpums.execution.schedule import bundle_size
 from gpums.io.readers.source import Source
 
 HUGE_SHAPE = (17_100,) * 3  # 10 TB of uint16

@@ -19,8 +19,8 @@ import gpums
 from benchmarks.harness import Row, seconds
 from gpums.backend import select_backend
 from gpums.backend.threads import cpu_count
-from gpums.channels import sample
 from gpums.method.points.modes import find_modes
+from gpums.stages.colour import sample
 
 CHECKED_PIXELS = 1000
 

@@ -9,8 +9,8 @@ from skimage import data
 
 import gpums
 from gpums.backend import select_backend
-from gpums.method.grey.distribution import Distribution
-from gpums.method.grey.window import LATTICE, look, map_slope
+from gpums.stages.grey.density import LATTICE, look, map_slope
+from gpums.stages.grey.distribution import Distribution
 
 
 def pores() -> np.ndarray:

@@ -2,18 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gpums.errors import GpumsError, GpumsWarning, import_extra
-from gpums.filtering import mean_shift_filter
+from gpums.api.filtering import mean_shift_filter
+from gpums.api.points import estimate_bandwidth, mean_shift
+from gpums.api.result import Result
+from gpums.api.segmentation import fit, fit_many, segment
+from gpums.base.errors import GpumsError, GpumsWarning, import_extra
+from gpums.base.version import __version__ as __version__
 from gpums.method.bandwidth import CCA
-from gpums.model import Model
-from gpums.points import estimate_bandwidth, mean_shift
-from gpums.result import Result
-from gpums.segmentation import fit, fit_many, segment
+from gpums.model.model import Model
 
 if TYPE_CHECKING:
-    from gpums.estimator import MeanShift as MeanShift
+    from gpums.api.estimator import MeanShift as MeanShift
 
-__version__ = "0.1.0"
+
 __all__ = [
     "CCA",
     "GpumsError",
@@ -33,6 +34,6 @@ def __getattr__(name: str) -> Any:
     if name != "MeanShift":
         raise AttributeError(f"module 'gpums' has no attribute {name!r}")
     import_extra("sklearn", "sklearn", "gpums.MeanShift")
-    from gpums.estimator import MeanShift
+    from gpums.api.estimator import MeanShift
 
     return MeanShift

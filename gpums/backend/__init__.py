@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from gpums.backend.cpu import Cpu
 from gpums.backend.cuda import Cuda
 from gpums.backend.cuda.device import is_device_array, why_unusable
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 Backend: TypeAlias = Cpu | Cuda
 

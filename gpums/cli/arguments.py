@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from gpums import __version__
+from gpums.base.version import __version__
 from gpums.cli.console import printable
-from gpums.cli.words import check_strays, joined
+from gpums.cli.list_options import check_strays, joined
 
 FORMATS = ("ome.tif", "tif", "ome.zarr", "zarr", "nii.gz", "nii", "png", "npy")
 # Options by what they decide. Their values go into the output's record.

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpums import __version__
-from gpums.errors import GpumsError, import_extra
+from gpums.base.errors import GpumsError, import_extra
+from gpums.base.version import __version__
 
 _WORKER_PATIENCE = 6  # workers start after their scheduler, and may wait in a queue
 
@@ -79,7 +79,7 @@ def check_shared(files: Sequence[str], store: Path | None, arguments: Namespace)
     """Every worker must see the files that we see, and be able to write to a store's folder."""
     if not on_cluster(arguments):
         return
-    from gpums.execution.schedule import active_client
+    from gpums.blocks.schedule import active_client
 
     if not (client := active_client()) or client.status != "running":
         raise GpumsError("the Dask scheduler went away")

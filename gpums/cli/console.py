@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from gpums.errors import GpumsError, GpumsWarning
-from gpums.execution.progress import watcher
+from gpums.base.errors import GpumsError, GpumsWarning
+from gpums.blocks.progress import watcher
 
 # Any other error is a fault of the program or a kernel, and keeps its traceback.
 EXPECTED_ERRORS = (GpumsError, OSError, MemoryError)

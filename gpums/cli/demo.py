@@ -6,9 +6,9 @@ from pathlib import Path
 import imagecodecs
 from skimage import data
 
+from gpums.base.errors import GpumsError
 from gpums.cli import segment
 from gpums.cli.arguments import parse
-from gpums.errors import GpumsError
 
 
 def run(arguments: Namespace) -> int:

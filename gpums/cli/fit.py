@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpums.base.errors import GpumsError
 from gpums.cli import results
 from gpums.cli.cluster import check_shared, connected
 from gpums.cli.console import progress, say, taking_notes
@@ -12,8 +13,7 @@ from gpums.cli.sampling import sample_of
 from gpums.cli.scan import AXIS_NAMES, Scan, class_options, in_order, linked_axes, open_scan
 from gpums.cli.table import class_rows, fitted_counts
 from gpums.cli.targets import Inputs, check_model_target, make_room
-from gpums.errors import GpumsError
-from gpums.model import write_saved
+from gpums.model.model import write_saved
 
 _MAX_HELD_BYTES = 1 << 28  # past this, even small inputs stay on disk
 

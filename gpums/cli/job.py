@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gpums import __version__
+from gpums.base.errors import GpumsError
+from gpums.base.version import __version__
 from gpums.cli.cluster import check_shared
 from gpums.cli.console import progress, taking_notes
 from gpums.cli.models import NamedModel, label_scan, match, segment_scan
@@ -20,11 +21,10 @@ from gpums.cli.scan import Scan, open_scan
 from gpums.cli.table import TABLE_AXES, class_rows, fitted_counts
 from gpums.cli.targets import Inputs, check_labels_target, digest, input_id, make_room
 from gpums.cli.values import mode_dtype, with_values
-from gpums.errors import GpumsError
 from gpums.io.image import align_axes
 from gpums.io.labels import Labels
 from gpums.io.write import Record, is_store, writer_for
-from gpums.io.writers.draft import StoreDraft, open_draft
+from gpums.io.writers.partial_store import StoreDraft, open_draft
 
 
 def segment_file(

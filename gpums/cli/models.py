@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from gpums.api.segmentation import fit_many, segment
+from gpums.base.errors import GpumsError
 from gpums.cli.scan import AXIS_NAMES, Scan, fit_options, in_order
-from gpums.errors import GpumsError
 from gpums.io.image import AXES
 from gpums.io.write import output_suffix, read_record
-from gpums.model import Model, loading
-from gpums.segmentation import fit_many, segment
+from gpums.model.model import Model, loading
 
 
 @dataclass(frozen=True)

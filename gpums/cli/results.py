@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpums.atomic import replacing
+from gpums.base.atomic import replacing
+from gpums.base.errors import GpumsError
 from gpums.cli.arguments import FITTING, LABELLING, READING, given
 from gpums.cli.console import printable
 from gpums.cli.models import NamedModel
 from gpums.cli.scan import Scan, in_order
 from gpums.cli.table import Row, as_csv, as_text, readable
 from gpums.cli.targets import Inputs, check_side_target, make_room
-from gpums.errors import GpumsError
 
 Outcome = dict[str, Any]  # of one input: what --json prints
 REPORT_SUFFIXES = (".html", ".htm")

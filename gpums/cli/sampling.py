@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpums.cli.scan import Scan
-from gpums.prepare.patches import scattered
+from gpums.stages.prepare.patches import scattered
 
 SAMPLE_BLOCKS = 16
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gpums.base.errors import GpumsError
 from gpums.cli.cluster import on_cluster
-from gpums.errors import GpumsError
 from gpums.io.image import AXES, Image, align_axes
 from gpums.io.read import read_image, read_mask
 from gpums.method.bandwidth import CCA
-from gpums.options import Options
+from gpums.stages.options import Options
 
 AXIS_NAMES = {"T": "time points", "C": "channels", "Z": "slices", "Y": "rows", "X": "columns"}
 

@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from gpums.backend import select_backend
+from gpums.base.errors import GpumsError
 from gpums.cli import results
 from gpums.cli.arguments import FITTING, given
 from gpums.cli.cluster import connected, on_cluster
@@ -25,7 +26,6 @@ from gpums.cli.targets import (
     is_batch,
     without_own_labels,
 )
-from gpums.errors import GpumsError
 from gpums.io.write import output_suffix, read_record
 
 Job = tuple[str, Path, Path | None]  # an input, its labels and its report

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.read import holds_zarr, is_image_file
 from gpums.io.write import is_store, output_suffix, read_record, writer_for
 

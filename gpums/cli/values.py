@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpums.base.errors import GpumsError
 from gpums.cli.models import NamedModel
-from gpums.errors import GpumsError
 from gpums.io.labels import Labels
 
 

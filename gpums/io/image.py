@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 AXES = "TCZYXS"
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpums.backend.threads import thread_map
-from gpums.execution.block import block_shape
+from gpums.blocks.block import block_shape
 from gpums.io.image import Image, align_axes
 
 Start = tuple[int, ...]  # the index of a block's first voxel
@@ -103,9 +103,9 @@ def for_each_block(
     skip: Container[Start] = (),
     heavy: bool = False,
 ) -> None:
-    """`gpums.execution.lazy.each_block` in blocks of `shape`, with no Dask for a NumPy array."""
+    """`gpums.blocks.lazy.each_block` in blocks of `shape`, with no Dask for a NumPy array."""
     if not isinstance(array, np.ndarray):
-        from gpums.execution.lazy import each_block
+        from gpums.blocks.lazy import each_block
 
         return each_block(array.rechunk(shape), work, receive, skip, heavy)
     steps = (range(0, length, step) for length, step in zip(array.shape, shape, strict=True))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.axes import guess_axes, override_axes
 from gpums.io.readers.calibration import override_spacing, tidy_calibration

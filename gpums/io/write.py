@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 Record = dict[str, Any]  # the model, settings and class table, which travel with the labels
 Describe = Callable[[], Record]  # to be called after the last block, when the counts are known

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.errors import GpumsError, GpumsWarning
+from gpums.base.errors import GpumsError, GpumsWarning
 
 MAX_STEPS = 200
 _MAX_GAMMAS_A_CALL = 8

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
-from gpums.levels.fit import LevelFit
-from gpums.levels.histogram import Histogram
-from gpums.model import Fit
+from gpums.model.model import Fit
 from gpums.report.sample import Cut, Scene
 from gpums.report.style import FAINT, INK, class_colours, describe, finish_chart, plottable
+from gpums.stages.grey.fit import LevelFit
+from gpums.stages.grey.histogram import Histogram
 
 Look = dict[str, Any]
 

@@ -11,7 +11,7 @@ from gpums.report.sample import Scene
 from gpums.report.slices import draw_slices, slices_height
 
 if TYPE_CHECKING:
-    from gpums.result import Result
+    from gpums.api.result import Result
 
 WIDTH = 11.0  # inches
 

@@ -8,9 +8,9 @@ from html import escape
 
 from matplotlib.colors import to_hex
 
-from gpums import __version__
 from gpums.backend.types import Array
-from gpums.model import Model
+from gpums.base.version import __version__
+from gpums.model.model import Model
 from gpums.report.figure import Row, compose, picture_rows
 from gpums.report.sample import Scene
 from gpums.report.style import class_colours

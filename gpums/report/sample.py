@@ -9,8 +9,8 @@ import numpy as np
 
 from gpums.backend.cuda.device import to_host
 from gpums.backend.types import Array
-from gpums.execution.inputs import as_array
-from gpums.model import Fit, Model
+from gpums.blocks.inputs import as_array
+from gpums.model.model import Fit, Model
 
 READ_BYTES = 1 << 30  # of a lazy image's blocks, for each picture
 _PLANE_SIDE = 800
@@ -91,7 +91,7 @@ class Scene:
         arrays = [self.image, self.labels, *([] if self.values is self.image else [self.values])]
         parts = [[self._part(array, box) for array in arrays] for box in boxes + stacks]
         if any(hasattr(array, "dask") for array in arrays):
-            from gpums.execution.lazy import compute
+            from gpums.blocks.lazy import compute
 
             (parts,) = compute(parts)  # at once, so that a block is read once
         cuts = [self._cut(box, part) for box, part in zip(boxes + stacks, parts, strict=True)]

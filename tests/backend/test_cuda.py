@@ -66,7 +66,7 @@ def test_a_second_gpu(emulator, cuda):
 def test_auto_takes_the_gpu_for_large_host_data_only(emulator, monkeypatch):
     gpums.segment(IMAGE)
     assert not emulator.launches
-    monkeypatch.setattr("gpums.execution.voxels._GPU_BYTES_PER_CORE", 1)
+    monkeypatch.setattr("gpums.blocks.voxels._GPU_BYTES_PER_CORE", 1)
     np.testing.assert_array_equal(gpums.segment(IMAGE).labels, TRUTH)
     assert emulator.launched("label")
 
@@ -76,7 +76,7 @@ def test_a_kernel_fault_is_not_hidden(cuda, monkeypatch):
         raise RuntimeError("illegal address")
 
     monkeypatch.setattr(Device, "launch", launch)
-    monkeypatch.setattr("gpums.execution.voxels._GPU_BYTES_PER_CORE", 1)
+    monkeypatch.setattr("gpums.blocks.voxels._GPU_BYTES_PER_CORE", 1)
     with pytest.raises(RuntimeError, match="illegal address"):
         gpums.segment(IMAGE)
 
@@ -88,7 +88,7 @@ class cuda:
             raise RuntimeError("cudaErrorInsufficientDriver")
 """
 WITHOUT_A_GPU = """
-import gpums, gpums.execution.voxels as voxels
+import gpums, gpums.blocks.voxels as voxels
 voxels._GPU_BYTES_PER_CORE = 0
 print(gpums.segment([1, 2, 90, 91], 2).labels)
 try:

@@ -10,8 +10,8 @@ from gpums.backend import select_backend
 from gpums.backend.cpu import levels as cpu_levels
 from gpums.backend.cuda.device import to_host
 from gpums.backend.types import VOXEL_DTYPES, Cuts, Piece, Windows
-from gpums.levels.summarise import FLOAT_BINS, INTEGER_BINS
-from gpums.levels.zoom import exponent_for
+from gpums.stages.grey.count import FLOAT_BINS, INTEGER_BINS
+from gpums.stages.grey.refine_bins import exponent_for
 from tests.emulation import H100
 
 

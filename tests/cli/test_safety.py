@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from gpums.io.read import read_image
 from gpums.io.readers import source
 from gpums.io.write import read_record
-from gpums.io.writers.draft import open_draft
+from gpums.io.writers.partial_store import open_draft
 from gpums.io.writers.shards import ShardedArray
 from tests.cli.support import contents, phantom, save
 
@@ -186,7 +186,7 @@ def test_a_signal_leaves_the_old_store_whole(gpums, series, number, code):
     gpums("segment in.tif out.zarr --classes 2")
     before = contents("out.zarr")
     stop_midway = f"""
-import gpums.io.labels, gpums.io.writers.draft as draft
+import gpums.io.labels, gpums.io.writers.partial_store as draft
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gpums.io.labels._MEMORY_BLOCK_VOXELS = 1024
 record = draft.StoreDraft.record

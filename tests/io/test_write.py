@@ -21,7 +21,7 @@ from gpums.io.labels import Labels
 from gpums.io.read import read_image
 from gpums.io.write import is_store, read_record, writer_for
 from gpums.io.writers import omezarr, tiff
-from gpums.io.writers.draft import open_draft
+from gpums.io.writers.partial_store import open_draft
 
 RECORD = {"format": "gpums-labels", "text": "<µ> & \"'&amp;"}
 CALIBRATION = {

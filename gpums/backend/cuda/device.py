@@ -12,7 +12,7 @@ import numpy as np
 from gpums.backend.cuda.kernel import Kernel, Variant, load
 from gpums.backend.threads import Item, Outcome, thread_map
 from gpums.backend.types import Array
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 _STAGING_BYTES = 1 << 25
 _COPY_BYTES = 1 << 28

@@ -8,7 +8,7 @@ import numpy as np
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
 from gpums.backend.types import VOXEL_DTYPES, Array, Cuts, Piece, Windows, leading_bits
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 _BINNINGS = [(np.dtype(name), False) for name in ("u2", "f4", "f8")] + [
     (dtype, True) for dtype in VOXEL_DTYPES if dtype.itemsize > 2

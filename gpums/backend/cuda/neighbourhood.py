@@ -9,7 +9,7 @@ from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
 from gpums.backend.types import Array
 from gpums.backend.window import FilterWindow
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 _THREADS = 512  # FILTER_THREADS in filter.cu
 _WARP = 32

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 
 METERS = {

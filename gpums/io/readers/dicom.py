@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.dicom_frames import Frame, frame_source, read_frames
 from gpums.io.readers.request import Request, shape_text

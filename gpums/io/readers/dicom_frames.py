@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError, import_extra
+from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.readers.request import Request, one_line, reading, require_bytes
 from gpums.io.readers.source import Region, Source, extent, flat_indices

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError, import_extra
+from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.readers.axes import axis_letters
 from gpums.io.readers.contiguous import contiguous_source

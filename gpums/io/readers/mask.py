@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image, align_axes
 from gpums.io.readers.calibration import METERS
 from gpums.io.readers.request import shape_text

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import import_extra
+from gpums.base.errors import import_extra
 from gpums.io.image import Image
 from gpums.io.readers.contiguous import contiguous_source
 from gpums.io.readers.gzipped import is_gzipped, read_start

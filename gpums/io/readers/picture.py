@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.request import Request, require_bytes
 from gpums.io.readers.source import Region, Source

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 _LISTED_IMAGES = 12
 _is_reading = ContextVar("is_reading", default=False)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.axes import MOST_CHANNELS
 from gpums.io.readers.formats import open_file

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError
-from gpums.execution.block import block_shape
+from gpums.base.errors import GpumsError
+from gpums.blocks.block import block_shape
 from gpums.io.readers.request import reading, shape_text
 
 Region = tuple[slice, ...]

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers import tiff_metadata
 from gpums.io.readers.contiguous import contiguous_source

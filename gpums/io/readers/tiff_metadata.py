@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from tifffile import RESUNIT, TiffFile, TiffPage, TiffPageSeries
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.calibration import METERS, unit_name
 from gpums.io.readers.request import one_line

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from tifffile import TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 from gpums.io.readers.contiguous import read_box
 from gpums.io.readers.request import reading, require_bytes, shape_text
 from gpums.io.readers.source import Region, Source, extent, flat_indices

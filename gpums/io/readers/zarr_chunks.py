@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError
+from gpums.base.errors import GpumsError
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 4096, 32
 _PYRAMID_SAMPLE = 32

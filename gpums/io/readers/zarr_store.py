@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from gpums.errors import GpumsError, import_extra
+from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.readers.axes import axis_letters
 from gpums.io.readers.calibration import unit_name

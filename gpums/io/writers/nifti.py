@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gpums.atomic import replacing
-from gpums.errors import GpumsError, import_extra
+from gpums.base.atomic import replacing
+from gpums.base.errors import GpumsError, import_extra
 from gpums.io.labels import Labels
 from gpums.io.readers.calibration import METERS
 from gpums.io.write import Describe, Record

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpums.atomic import replacing
+from gpums.base.atomic import replacing
 from gpums.io.labels import Labels
 from gpums.io.write import Describe, Record
 from gpums.io.writers.raw import run_length, write_voxels

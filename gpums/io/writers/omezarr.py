@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gpums.errors import GpumsError
-from gpums.execution.block import block_shape
+from gpums.base.errors import GpumsError
+from gpums.blocks.block import block_shape
 from gpums.io.labels import Labels, Start, for_each_block
 from gpums.io.write import Describe, Record
-from gpums.io.writers.draft import StoreDraft
+from gpums.io.writers.partial_store import StoreDraft
 from gpums.io.writers.shards import ShardedArray
 
 Shape = tuple[int, ...]
@@ -123,7 +123,7 @@ def _read_back(level: ShardedArray, block: Shape, whole: bool) -> Any:
     array = zarr.open_array(level.path, mode="r")
     if whole:
         return array[...]
-    from gpums.execution.lazy import as_dask
+    from gpums.blocks.lazy import as_dask
 
     return as_dask(array, block)
 

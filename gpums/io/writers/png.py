@@ -9,8 +9,8 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
-from gpums.atomic import replacing
-from gpums.errors import GpumsError
+from gpums.base.atomic import replacing
+from gpums.base.errors import GpumsError
 from gpums.io.labels import Labels, Start, box_at
 from gpums.io.write import Describe, Record
 from gpums.io.writers.raw import contiguous

@@ -14,7 +14,7 @@ import google_crc32c
 import imagecodecs
 import numpy as np
 
-from gpums.atomic import replacing
+from gpums.base.atomic import replacing
 from gpums.io.labels import Start, box_at, padded
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}

@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from gpums.atomic import replacing
+from gpums.base.atomic import replacing
 from gpums.io.labels import Labels, Start, padded
 from gpums.io.readers.calibration import METERS
 from gpums.io.write import Describe, Record

@@ -1,0 +1,1 @@
+"""The Python interface. The command and the napari plugin only call it."""

@@ -1,0 +1,1 @@
+"""Errors, array types and atomic writes, which every other folder uses."""

@@ -1,0 +1,166 @@
+"""Run a Dask graph on whichever scheduler is active, and hand over results as they come."""
+
+import sys
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+import dask
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.optimization import cull
+from dask.threaded import get as get_on_threads
+
+from gpums.backend.threads import cpu_count
+from gpums.base.errors import GpumsError
+from gpums.blocks.progress import watcher
+
+Graph = dict[Any, Any]
+
+_TASKS_A_THREAD = 8  # in one window of work on a cluster
+_MAX_BUNDLE = 16
+
+
+def active_client() -> Any:
+    """The `distributed.Client` that Dask would use now, or None."""
+    owner = getattr(_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "nthreads") else None
+
+
+def _scheduler() -> Callable[..., Any]:
+    # To look for a client, Dask would import `distributed`, which takes a while.
+    chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return (chosen and get_scheduler()) or get_on_threads
+
+
+def cluster_threads(client: Any) -> int:
+    return max(sum(client.nthreads().values()), 1)
+
+
+def compute(*collections: Any) -> tuple[Any, ...]:
+    """`dask.compute`, with no more local threads than this process has cores."""
+    return dask.compute(*collections, scheduler=_scheduler(), num_workers=_local_threads())
+
+
+def _local_threads() -> int:
+    return dask.config.get("num_workers", None) or cpu_count()
+
+
+def stream(
+    graph: Graph,
+    keys: Sequence[Any],
+    receive: Callable[[Sequence[Any], Any], None],
+    combine: Callable[[list[Any]], Any] = list,
+    heavy: bool = False,
+) -> None:
+    """Call `receive(some keys, combine(their results))` on this thread until all keys are done.
+
+    The order is free, and no result is kept. A cluster's workers combine several results before
+    they send them, unless the results are `heavy`.
+    """
+    report, done = watcher.get(), 0
+
+    def deliver(some: Sequence[Any], combined: Any) -> None:
+        nonlocal done
+        receive(some, combined)
+        done += len(some)
+        report(done, len(keys))
+
+    report(0, len(keys))
+    if client := active_client():
+        _stream_from_cluster(client, graph, keys, deliver, combine, heavy)
+    else:
+        _stream_locally(graph, keys, lambda key, result: deliver([key], combine([result])))
+
+
+def _stream_locally(graph: Graph, keys: Sequence[Any], deliver: Callable[..., None]) -> None:
+    # Dask keeps what it is asked for to the end, so ask only for tasks that drop the results.
+    drops = {("gpums-drop", number): (_drop, key) for number, key in enumerate(keys)}
+    wanted = set(keys)
+
+    def on_result(key: Any, result: Any, *_: Any) -> None:
+        if key in wanted:
+            deliver(key, result)
+
+    callbacks = [(None, None, None, on_result, None), *Callback.active]
+    _scheduler()(graph | drops, list(drops), num_workers=_local_threads(), callbacks=callbacks)
+
+
+def _drop(result: Any) -> None:
+    pass
+
+
+def bundle_size(blocks: int, threads: int) -> int:
+    """How many blocks make one task on a cluster. Each task costs the scheduler milliseconds."""
+    return min(max(blocks // (_TASKS_A_THREAD * threads), 1), _MAX_BUNDLE)
+
+
+def _stream_from_cluster(
+    client: Any,
+    graph: Graph,
+    keys: Sequence[Any],
+    deliver: Callable[..., None],
+    combine: Callable[[list[Any]], Any],
+    heavy: bool,
+) -> None:
+    """At most two windows of work are out, so neither tasks nor results pile up on the cluster."""
+    from distributed import KilledWorker, as_completed
+
+    running = as_completed(loop=client.loop)
+    bundles: dict[Any, list[Any]] = {}
+    name, sent, window = f"gpums-{uuid.uuid4().hex}", 0, 0
+    try:
+        while sent < len(keys) or bundles:
+            if sent < len(keys) and len(bundles) <= window:
+                threads = cluster_threads(client)  # workers come and go
+                window = _TASKS_A_THREAD * threads
+                size = 1 if heavy else bundle_size(len(keys), threads)
+                starts = range(sent, min(sent + window * size, len(keys)), size)
+                fresh = {(name, start): list(keys[start : start + size]) for start in starts}
+                tasks = _bundled(graph, fresh, combine)
+                # Earlier windows go first, or their last blocks would wait for all later ones.
+                running.update(client.get(tasks, list(fresh), sync=False, priority=-sent))
+                bundles |= fresh
+                sent = starts[-1] + size
+                continue
+            futures = running.next_batch()
+            for future, combined in zip(futures, client.gather(futures), strict=True):
+                deliver(bundles.pop(future.key), combined)
+                future.release()
+    except KilledWorker as error:
+        raise GpumsError("workers keep dying on the same blocks: give them more memory") from error
+    except CancelledError as error:
+        raise GpumsError("the Dask scheduler went away, or cancelled the job") from error
+    finally:
+        for future in list(running.futures):  # after a fault
+            future.release()
+
+
+def _bundled(
+    graph: Graph, bundles: dict[Any, list[Any]], combine: Callable[[list[Any]], Any]
+) -> Graph:
+    """The graph of these bundles: a single task for each, where its blocks need no others."""
+    from distributed import futures_of
+
+    keys = [key for some in bundles.values() for key in some]
+    part, needs = cull(graph, keys)
+    shared = set(needs[keys[0]])  # as a rule, the recipe for reading the file
+    # Persisted blocks are dependencies that the graph itself does not hold.
+    alone = (
+        len(part) == len(keys) + len(shared)
+        and all(getattr(part[key], "dependencies", None) == shared for key in keys)
+        and not any(getattr(part[key], "dependencies", None) for key in shared)
+        and not futures_of([part[key] for key in shared])
+    )
+    if not alone or len(keys) == len(bundles):
+        return part | {name: (combine, some) for name, some in bundles.items()}
+    return {
+        name: (partial(_in_turn, {key: part[key] for key in (*shared, *some)}, some, combine),)
+        for name, some in bundles.items()
+    }
+
+
+def _in_turn(graph: Graph, keys: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
+    return combine(list(dask.get(graph, keys)))

@@ -1,1 +1,0 @@
-"""Classes from a sample of colours."""

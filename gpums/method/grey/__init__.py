@@ -1,1 +1,0 @@
-"""Classes from a histogram of grey levels."""

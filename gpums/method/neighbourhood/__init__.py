@@ -1,1 +1,0 @@
-"""Shading and noise, from voxels that lie close together."""

@@ -1,0 +1,312 @@
+"""Fitted classes: apply, correct, save and load them."""
+
+import json
+import math
+import operator
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpums.backend.types import Array
+from gpums.base.atomic import replacing
+from gpums.base.errors import GpumsError, GpumsWarning
+from gpums.blocks.inputs import voxels_of
+from gpums.blocks.voxels import Voxels
+from gpums.method.bandwidth import Sweep
+from gpums.stages.colour.fit import ChannelFit
+from gpums.stages.grey.count import summarise
+from gpums.stages.grey.fit import LevelFit
+from gpums.stages.options import Spacing
+from gpums.stages.prepare import Step, apply_steps, step_from_dict
+
+FORMAT_VERSION = 1
+_FAR_SHARE = 0.05  # of the voxels, more than half the fitted range outside it, is worth a warning
+_OUTSIDE_SHARE = 0.9  # and so are this many at any distance, as in an 8-bit copy of 16-bit data
+
+Fit: TypeAlias = LevelFit | ChannelFit
+_FIT_KINDS: dict[str, type[Fit]] = {LevelFit.kind: LevelFit, ChannelFit.kind: ChannelFit}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Intensity classes, numbered from 1 and from dark to bright.
+
+    Get one from `gpums.fit`, `gpums.segment`, `Model.from_thresholds` or `Model.load`. A model
+    fitted with `per_axis` has a fit for each index: ``model[i]``. Its `modes`, `thresholds` and
+    `counts` then have a row for each, padded with NaN, infinity and 0.
+
+    Examples
+    --------
+    >>> model = Model.from_thresholds([90, 140])
+    >>> model.apply(np.array([10, 90, 91, 200]))
+    array([1, 1, 2, 3], dtype=uint8)
+    >>> model.merge(2, 3).thresholds
+    array([90.])
+    """
+
+    fits: tuple[Fit, ...]  # in C order over `fit_shape`
+    fit_axes: tuple[int, ...] = ()
+    fit_shape: tuple[int, ...] = ()
+    channel_axis: int | None = None  # -1 for the last axis, so that other ndim work too
+    ignore_value: float | None = None
+    preparation: tuple[Step, ...] = ()
+
+    @classmethod
+    def from_thresholds(cls, thresholds: Sequence[float]) -> "Model":
+        """Classes split at ascending `thresholds`. A value on a threshold is in the lower one."""
+        return cls((LevelFit.from_thresholds(thresholds),))
+
+    @property
+    def n_classes(self) -> int:
+        """The highest label."""
+        return max(len(fit.counts) for fit in self.fits)
+
+    @property
+    def modes(self) -> np.ndarray:
+        """Each class's most typical value; for several channels, a row a class."""
+        return self._table([fit.modes for fit in self.fits], np.nan)
+
+    @property
+    def thresholds(self) -> np.ndarray | None:
+        """A voxel's label is 1 + the number of these below its value. None for several channels."""
+        rows = [fit.thresholds for fit in self.fits if fit.thresholds is not None]
+        return self._table(rows, np.inf) if rows else None
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many of the fitted voxels are in each class."""
+        return self._table([fit.counts for fit in self.fits], 0)
+
+    @property
+    def bandwidth(self) -> float | None:
+        """The kernel's σ, in grey values."""
+        return self._only_fit.bandwidth
+
+    @property
+    def gamma(self) -> float | None:
+        """The γ that CCA chose, or None if the bandwidth was given."""
+        return self._only_fit.gamma
+
+    @property
+    def sweep(self) -> Sweep | None:
+        """The `gammas` that CCA tried, their `correlations`, and whether it was `capped`."""
+        return self._only_fit.sweep
+
+    @property
+    def _only_fit(self) -> Fit:
+        if len(self.fits) > 1:
+            raise GpumsError(f"this model has {len(self.fits)} fits; pick one with model[i]")
+        return self.fits[0]
+
+    def _table(self, rows: list[np.ndarray], padding: float) -> np.ndarray:
+        longest = max(rows, key=len)
+        dtype = np.result_type(*{row.dtype for row in rows})
+        table = np.full((len(rows), *longest.shape), padding, dtype)
+        for padded, row in zip(table, rows, strict=True):
+            padded[: len(row)] = row
+        return table.reshape((*self.fit_shape, *longest.shape))
+
+    def __repr__(self) -> str:
+        if self.fit_axes:
+            return f"Model({self.n_classes} classes, fits {self.fit_shape} along {self.fit_axes})"
+        thresholds = None if self.thresholds is None else self.thresholds.tolist()
+        return f"Model(modes={self.modes.tolist()}, thresholds={thresholds})"
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        if not self.fit_axes:
+            raise TypeError("only a model fitted with per_axis has a length and an index")
+        return self.fit_shape[0]
+
+    def __iter__(self) -> Iterator["Model"]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int | tuple[int, ...]) -> "Model":
+        """The model for the image at this index along the first of `fit_axes`."""
+        if isinstance(index, tuple):
+            return self[index[0]][index[1:]] if index else self
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no fit {index}: the model has {len(self)}")
+        index %= len(self)
+        size, gone, channel_axis = len(self.fits) // len(self), self.fit_axes[0], self.channel_axis
+        return replace(
+            self,
+            fits=self.fits[index * size : (index + 1) * size],
+            fit_axes=tuple(axis - (axis > gone) for axis in self.fit_axes[1:]),
+            fit_shape=self.fit_shape[1:],
+            channel_axis=channel_axis and channel_axis - (channel_axis > gone),
+            preparation=tuple(step.at_index(gone, index) for step in self.preparation),
+        )
+
+    def merge(self, *classes: int) -> "Model":
+        """A model in which `classes` are one class. Those above them move down."""
+        known = all(isinstance(c, Integral) and 1 <= c <= self.n_classes for c in classes)
+        if not known or len(set(classes)) < 2:
+            raise GpumsError(
+                f"merging needs two or more of the classes 1 to {self.n_classes}, not {classes}"
+            )
+        return replace(self, fits=tuple(fit.merge(sorted(set(classes))) for fit in self.fits))
+
+    def apply(
+        self,
+        image: Array,
+        *,
+        mask: Array | None = None,
+        ignore_value: float | None = None,
+        spacing: Spacing = None,
+        device: str = "auto",
+    ) -> Array:
+        """The labels of `image` under these classes, after the same preparation.
+
+        `ignore_value` and `spacing` default to the fit's. Data far outside the fitted range gives
+        a warning.
+        """
+        voxels = self.prepared(image, mask, ignore_value, device, spacing)
+        labels = self.label(voxels)
+        self._warn_if_far(voxels)
+        return labels
+
+    def recount(
+        self,
+        image: Array,
+        *,
+        mask: Array | None = None,
+        ignore_value: float | None = None,
+        spacing: Spacing = None,
+        device: str = "auto",
+    ) -> "Model":
+        """The same classes, with `counts` taken on `image`."""
+        voxels = self.prepared(image, mask, ignore_value, device, spacing)
+        channel_axis = math.inf if voxels.channel_axis is None else voxels.channel_axis
+        fit_axes = tuple(axis - (axis > channel_axis) for axis in voxels.fit_axes)
+        labels = Voxels(self.label(voxels), fit_axes=fit_axes, device=device)
+        fits = []
+        for fit, histogram in zip(self.fits, summarise([labels], exact=True), strict=True):
+            counts = np.zeros(len(fit.counts) + 1, np.int64)
+            counts[histogram.low] = histogram.counts
+            fits.append(replace(fit, counts=counts[1:]))
+        return replace(self, fits=tuple(fits))
+
+    def label(self, voxels: Voxels) -> Array:
+        """The labels of voxels that are checked and prepared already."""
+        fits: Any = self.fits
+        return fits[0].label(fits, voxels, np.min_scalar_type(self.n_classes))
+
+    def prepared(
+        self,
+        image: Array,
+        mask: Any,
+        ignore_value: float | None,
+        device: str,
+        spacing: Spacing = None,
+    ) -> Voxels:
+        """The image as the fits see it."""
+        voxels = voxels_of(
+            image,
+            mask=mask,
+            ignore_value=self.ignore_value if ignore_value is None else ignore_value,
+            fit_axes=self.fit_axes,
+            channel_axis=self.channel_axis,
+            device=device,
+        )
+        if voxels.fit_shape != self.fit_shape:
+            raise GpumsError(
+                f"the model has {self.fit_shape} fits along axes {self.fit_axes}, but the image "
+                f"has {voxels.fit_shape} there; pick one fit with model[i]"
+            )
+        return apply_steps(self.preparation, voxels, spacing)
+
+    def _warn_if_far(self, voxels: Voxels) -> None:
+        ranges = np.array([fit.range for fit in self.fits if fit.range is not None], np.float64)
+        if not len(ranges) or not len(values := voxels.glimpse()):
+            return
+        low, high = ranges[:, 0].min(0), ranges[:, 1].max(0)
+        far = np.abs(values / 2 - (low / 4 + high / 4)) > high / 2 - low / 2
+        outside = (values < low) | (values > high)
+        share, most = (each.reshape(len(values), -1).any(1).mean() for each in (far, outside))
+        if share > _FAR_SHARE or most > _OUTSIDE_SHARE:
+            where = (
+                f"{share:.0%} of the sampled voxels lie far"
+                if share > _FAR_SHARE
+                else "nearly all sampled voxels lie"
+            )
+            warnings.warn(
+                f"{where} outside the range that the model saw "
+                f"({low.min():g} to {high.max():g}, {self.fits[0].dtype}); fit this image afresh",
+                GpumsWarning,
+                stacklevel=3,
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes."""
+        return {
+            "format": "gpums-model",
+            "version": FORMAT_VERSION,
+            "fit_axes": list(self.fit_axes),
+            "fit_shape": list(self.fit_shape),
+            "channel_axis": self.channel_axis,
+            "ignore_value": self.ignore_value,
+            "preparation": [step.to_dict() for step in self.preparation],
+            "fits": [fit.to_dict() for fit in self.fits],
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Any) -> "Model":
+        if not isinstance(saved, dict) or saved.get("format") != "gpums-model":
+            raise GpumsError("it is not a gpums model")
+        if saved.get("version") != FORMAT_VERSION:
+            raise GpumsError(
+                f"it has format version {saved.get('version')!r}, and this gpums reads version "
+                f"{FORMAT_VERSION}; upgrade gpums"
+            )
+        try:
+            model = cls(
+                tuple(_FIT_KINDS[fit["kind"]].from_dict(fit) for fit in saved["fits"]),
+                tuple(map(operator.index, saved["fit_axes"])),
+                tuple(map(operator.index, saved["fit_shape"])),
+                saved["channel_axis"],
+                saved["ignore_value"],
+                tuple(map(step_from_dict, saved["preparation"])),
+            )
+        except KeyError as error:
+            raise GpumsError(f"its entry {error} is missing or unknown") from error
+        except (TypeError, ValueError, OverflowError) as error:
+            raise GpumsError(f"it is damaged: {error}") from error
+        kinds = {fit.kind for fit in model.fits}
+        if len(kinds) != 1 or len(model.fits) != math.prod(model.fit_shape):
+            raise GpumsError(f"it is damaged: its fits do not fill the shape {model.fit_shape}")
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON. An existing file stays whole until the new one is."""
+        write_saved(path, self.to_dict())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Model":
+        """Read what `save` wrote."""
+        with loading(path):
+            return cls.from_dict(json.loads(Path(path).read_bytes()))
+
+
+def write_saved(path: str | os.PathLike[str], saved: dict[str, Any]) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(saved, indent=1, allow_nan=False) + "\n")
+
+
+@contextmanager
+def loading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name the file in whatever goes wrong while a model is read from it."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise GpumsError(f"cannot load the model {path}: {cause}") from error

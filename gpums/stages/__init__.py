@@ -1,0 +1,1 @@
+"""The steps over voxels. Each has a fit, an apply and a saved form."""

@@ -1,0 +1,104 @@
+"""The classes of one channel: what a model holds for each fit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpums.backend import Backend
+from gpums.backend.types import Array, Cuts, Piece
+from gpums.base.errors import GpumsError
+from gpums.blocks.voxels import Voxels
+from gpums.stages.grey.histogram import EXACT_INTEGERS, Histogram
+from gpums.stages.provenance import Provenance
+
+
+@dataclass(frozen=True, eq=False)
+class LevelFit(Provenance):
+    kind: ClassVar[str] = "levels"
+
+    thresholds: np.ndarray
+    modes: np.ndarray  # NaN where unknown
+    counts: np.ndarray
+    histogram: Histogram | None = field(default=None, repr=False)  # for pictures; not saved
+
+    @classmethod
+    def from_thresholds(cls, thresholds: Any) -> "LevelFit":
+        thresholds = threshold_array(thresholds)
+        classes = len(thresholds) + 1
+        return cls(thresholds, np.full(classes, np.nan), np.zeros(classes, np.int64))
+
+    def merge(self, classes: Sequence[int]) -> "LevelFit":
+        """Join `classes`, which are ascending labels. Those that this fit lacks are passed over."""
+        if classes[-1] - classes[0] >= len(classes):
+            raise GpumsError(f"only neighbouring grey classes can merge, not {list(classes)}")
+        start, stop = classes[0] - 1, min(classes[-1], len(self.modes))
+        if stop - start < 2:
+            return self
+        modes, counts = (np.delete(a, np.s_[start + 1 : stop]) for a in (self.modes, self.counts))
+        modes[start] = self.modes[start + self.counts[start:stop].argmax()]
+        counts[start] = self.counts[start:stop].sum()
+        thresholds = np.delete(self.thresholds, np.s_[start : stop - 1])
+        return replace(self, thresholds=thresholds, modes=modes, counts=counts)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "thresholds": self.thresholds.tolist(),
+            "modes": [None if math.isnan(mode) else mode for mode in self.modes.tolist()],
+            "counts": self.counts.tolist(),
+            **self._saved_provenance(),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "LevelFit":
+        thresholds = threshold_array(saved["thresholds"])
+        modes, counts = np.array(saved["modes"], float), np.array(saved["counts"], np.int64)
+        if not modes.shape == counts.shape == (len(thresholds) + 1,):
+            raise GpumsError("a fit needs one more mode and count than it has thresholds")
+        ends = saved["range"] and tuple(threshold_array(saved["range"]).reshape(2).tolist())
+        return cls(thresholds, modes, counts, range=ends, **cls._loaded_provenance(saved))
+
+    @staticmethod
+    def label(fits: Sequence["LevelFit"], voxels: Voxels, dtype: np.dtype) -> Array:
+        return voxels.label(partial(_label_piece, _cuts(fits, voxels.dtype, dtype)), dtype)
+
+
+def threshold_array(values: Any) -> np.ndarray:
+    """Checked thresholds: float64, unless they are integers too large for that."""
+    thresholds = np.atleast_1d(np.array(values, dtype=object))
+    numbers = int | float | np.integer | np.floating
+    if thresholds.ndim > 1 or not all(isinstance(value, numbers) for value in thresholds):
+        raise GpumsError(f"thresholds must be a list of numbers, not {values!r}")
+    floats = thresholds.astype(float)
+    if not np.isfinite(floats).all() or (thresholds[1:] < thresholds[:-1]).any():
+        raise GpumsError(f"thresholds must be finite and ascending, not {thresholds.tolist()}")
+    whole = all(isinstance(value, int | np.integer) for value in thresholds)
+    if whole and EXACT_INTEGERS < np.abs(floats).max(initial=0) <= 2.0**64:
+        return thresholds  # Python integers
+    return floats
+
+
+def _cuts(fits: Sequence[LevelFit], dtype: np.dtype, label_dtype: np.dtype) -> Cuts:
+    """Each threshold as the largest value of `dtype` that does not exceed it."""
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    lowest, highest = (dtype.type(end).item() for end in (limits.min, limits.max))
+    values = np.full((len(fits), max(len(fit.thresholds) for fit in fits)), highest, dtype)
+    base = np.ones(len(fits), label_dtype)
+    for row, fit in enumerate(fits):
+        kept = [min(t, highest) for t in fit.thresholds.tolist() if t >= lowest]
+        base[row] += len(fit.thresholds) - len(kept)
+        if dtype.kind == "f":
+            nearest = np.array(kept, dtype)
+            np.nextafter(nearest, -np.inf, out=nearest, where=nearest > np.array(kept, float))
+            values[row, : len(kept)] = nearest
+        else:
+            values[row, : len(kept)] = [math.floor(t) for t in kept]
+    return Cuts(values, base)
+
+
+def _label_piece(cuts: Cuts, backend: Backend, piece: Piece, out: Array) -> None:
+    backend.label(piece, Cuts(cuts.values[piece.rows], cuts.base[piece.rows]), out)
