@@ -13,10 +13,8 @@ from gpums.blocks.inputs import as_array, voxels_of
 from gpums.blocks.voxels import Voxels
 from gpums.method.bandwidth import CCA
 from gpums.model.model import Model
-from gpums.stages.colour.solve import fit_channels
-from gpums.stages.grey.solve import fit_levels
 from gpums.stages.options import Options, Spacing
-from gpums.stages.prepare import plan_steps
+from gpums.stages.pipeline import fit_stages
 
 
 def segment(
@@ -165,10 +163,9 @@ def _checked(image: Array, mask: Array | None, options: Options) -> Voxels:
 def _fitted(sources: list[Voxels], options: Options) -> tuple[Model, list[Voxels]]:
     """The model, and the sources as it sees them."""
     first = sources[0]
-    steps, prepared = plan_steps(sources, options)
-    solve = fit_levels if prepared[0].channel_axis is None else fit_channels
+    steps, fits, prepared = fit_stages(sources, options)
     model = Model(
-        tuple(solve(prepared, options)),
+        fits,
         first.fit_axes,
         first.fit_shape,
         -1 if first.channel_axis == first.image.ndim - 1 else first.channel_axis,

@@ -13,7 +13,7 @@ from gpums.cli.sampling import sample_of
 from gpums.cli.scan import AXIS_NAMES, Scan, class_options, in_order, linked_axes, open_scan
 from gpums.cli.table import class_rows, fitted_counts
 from gpums.cli.targets import Inputs, check_model_target, make_room
-from gpums.model.model import write_saved
+from gpums.model.model import Model
 
 _MAX_HELD_BYTES = 1 << 28  # past this, even small inputs stay on disk
 
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> int:
             notes.append("the model and the counts come from a sample of the blocks")
         with progress("fitting"):
             named = fit_scans(parts, arguments)
-        write_saved(target, named.to_dict())
+        Model.from_dict(named.to_dict()).save(target)
         counts, axes = fitted_counts(named)
         # A sum over files or time points is no volume.
         measurable = len(parts) == 1 and ("T" in axes or "T" not in scans[0].axes)

@@ -1,10 +1,8 @@
 """A model that knows its axes by name, so that it can meet files of other layouts."""
 
-import json
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,7 @@ from gpums.api.segmentation import fit_many, segment
 from gpums.base.errors import GpumsError
 from gpums.cli.scan import AXIS_NAMES, Scan, fit_options, in_order
 from gpums.io.image import AXES
-from gpums.io.write import output_suffix, read_record
-from gpums.model.model import Model, loading
+from gpums.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class NamedModel:
 
     @classmethod
     def from_dict(cls, saved: Any) -> "NamedModel":
-        model = Model.from_dict(saved)
+        model = replace(Model.from_dict(saved), axes=None, channel_names=())
         axes, names = saved.get("axes"), saved.get("channel_names") or []
         known = axes is None or (isinstance(axes, str) and axes == in_order(axes))
         if not known or not all(0 <= axis < len(axes or AXES) for axis in model.fit_axes):
@@ -59,11 +56,7 @@ def given_model(arguments: Namespace) -> NamedModel | None:
         return NamedModel(Model.from_thresholds(arguments.thresholds))
     if arguments.model is None:
         return None
-    path = Path(arguments.model)
-    with loading(path):
-        if output_suffix(path) and path.exists():
-            return NamedModel.from_dict((read_record(path) or {}).get("model"))
-        return NamedModel.from_dict(json.loads(path.read_bytes()))
+    return NamedModel.from_dict(Model.load(arguments.model).to_dict())
 
 
 def fit_scans(scans: Sequence[Scan], arguments: Namespace) -> NamedModel:

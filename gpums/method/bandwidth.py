@@ -44,18 +44,13 @@ class CCA:
             raise GpumsError(f"CCA's threshold is a correlation, at most 1, not {self.threshold}")
 
 
-class Sweep(NamedTuple):
+@dataclass(frozen=True)
+class Sweep:
     """The γ values that CCA tried. The last one is its choice."""
 
     gammas: tuple[float, ...]
     correlations: tuple[float, ...]  # of the similarity at γ with that at γ + step
     capped: bool = False  # it stopped at MAX_STEPS, not at the threshold
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any] | None) -> "Sweep | None":
-        if saved is None:
-            return None
-        return cls(tuple(saved["gammas"]), tuple(saved["correlations"]), saved["capped"])
 
 
 class Bandwidth(NamedTuple):

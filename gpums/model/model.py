@@ -6,32 +6,29 @@ import operator
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gpums.backend.types import Array
-from gpums.base.atomic import replacing
+from gpums.base.atomic import write_text
 from gpums.base.errors import GpumsError, GpumsWarning
 from gpums.blocks.inputs import voxels_of
 from gpums.blocks.voxels import Voxels
 from gpums.method.bandwidth import Sweep
-from gpums.stages.colour.fit import ChannelFit
+from gpums.model import saved_form
 from gpums.stages.grey.count import summarise
 from gpums.stages.grey.fit import LevelFit
 from gpums.stages.options import Spacing
-from gpums.stages.prepare import Step, apply_steps, step_from_dict
+from gpums.stages.pipeline import Fit
+from gpums.stages.prepare import apply_steps
+from gpums.stages.stage import Step
 
-FORMAT_VERSION = 1
 _FAR_SHARE = 0.05  # of the voxels, more than half the fitted range outside it, is worth a warning
 _OUTSIDE_SHARE = 0.9  # and so are this many at any distance, as in an 8-bit copy of 16-bit data
-
-Fit: TypeAlias = LevelFit | ChannelFit
-_FIT_KINDS: dict[str, type[Fit]] = {LevelFit.kind: LevelFit, ChannelFit.kind: ChannelFit}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +54,8 @@ class Model:
     channel_axis: int | None = None  # -1 for the last axis, so that other ndim work too
     ignore_value: float | None = None
     preparation: tuple[Step, ...] = ()
+    axes: str | None = None  # the letters of the image's axes, if it named them
+    channel_names: tuple[str, ...] = ()
 
     @classmethod
     def from_thresholds(cls, thresholds: Sequence[float]) -> "Model":
@@ -98,6 +97,11 @@ class Model:
     def sweep(self) -> Sweep | None:
         """The `gammas` that CCA tried, their `correlations`, and whether it was `capped`."""
         return self._only_fit.sweep
+
+    @property
+    def fit_letters(self) -> str:
+        """The names of `fit_axes`, if the axes have names."""
+        return "".join(self.axes[axis] for axis in self.fit_axes) if self.axes else ""
 
     @property
     def _only_fit(self) -> Fit:
@@ -145,6 +149,8 @@ class Model:
             fit_shape=self.fit_shape[1:],
             channel_axis=channel_axis and channel_axis - (channel_axis > gone),
             preparation=tuple(step.at_index(gone, index) for step in self.preparation),
+            axes=self.axes and self.axes[:gone] + self.axes[gone + 1 :],
+            channel_names=() if self.fit_letters[:1] == "C" else self.channel_names,
         )
 
     def merge(self, *classes: int) -> "Model":
@@ -246,67 +252,24 @@ class Model:
                 stacklevel=3,
             )
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> saved_form.Saved:
         """What `save` writes."""
-        return {
-            "format": "gpums-model",
-            "version": FORMAT_VERSION,
-            "fit_axes": list(self.fit_axes),
-            "fit_shape": list(self.fit_shape),
-            "channel_axis": self.channel_axis,
-            "ignore_value": self.ignore_value,
-            "preparation": [step.to_dict() for step in self.preparation],
-            "fits": [fit.to_dict() for fit in self.fits],
-        }
+        return saved_form.to_dict(vars(self))
 
     @classmethod
-    def from_dict(cls, saved: Any) -> "Model":
-        if not isinstance(saved, dict) or saved.get("format") != "gpums-model":
-            raise GpumsError("it is not a gpums model")
-        if saved.get("version") != FORMAT_VERSION:
-            raise GpumsError(
-                f"it has format version {saved.get('version')!r}, and this gpums reads version "
-                f"{FORMAT_VERSION}; upgrade gpums"
-            )
-        try:
-            model = cls(
-                tuple(_FIT_KINDS[fit["kind"]].from_dict(fit) for fit in saved["fits"]),
-                tuple(map(operator.index, saved["fit_axes"])),
-                tuple(map(operator.index, saved["fit_shape"])),
-                saved["channel_axis"],
-                saved["ignore_value"],
-                tuple(map(step_from_dict, saved["preparation"])),
-            )
-        except KeyError as error:
-            raise GpumsError(f"its entry {error} is missing or unknown") from error
-        except (TypeError, ValueError, OverflowError) as error:
-            raise GpumsError(f"it is damaged: {error}") from error
-        kinds = {fit.kind for fit in model.fits}
-        if len(kinds) != 1 or len(model.fits) != math.prod(model.fit_shape):
-            raise GpumsError(f"it is damaged: its fits do not fill the shape {model.fit_shape}")
-        return model
+    def from_dict(cls, saved: object) -> "Model":
+        """The model that `to_dict` gave this for, in this release or an earlier one."""
+        return cls(**saved_form.from_dict(saved))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. An existing file stays whole until the new one is."""
-        write_saved(path, self.to_dict())
+        write_text(path, json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
-        """Read what `save` wrote."""
-        with loading(path):
-            return cls.from_dict(json.loads(Path(path).read_bytes()))
-
-
-def write_saved(path: str | os.PathLike[str], saved: dict[str, Any]) -> None:
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(saved, indent=1, allow_nan=False) + "\n")
-
-
-@contextmanager
-def loading(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Name the file in whatever goes wrong while a model is read from it."""
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise GpumsError(f"cannot load the model {path}: {cause}") from error
+        """Read what `save` wrote, or the model that a label file carries."""
+        try:
+            return cls.from_dict(saved_form.read(Path(path)))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise GpumsError(f"cannot load the model {path}: {cause}") from error

@@ -170,7 +170,7 @@ def _draw_channels(
 
 def _draw_sweep(axes: Axes, fit: Fit) -> None:
     assert fit.sweep is not None
-    gammas, correlations, capped = fit.sweep
+    gammas, correlations, capped = fit.sweep.gammas, fit.sweep.correlations, fit.sweep.capped
     axes.plot(gammas, correlations, ".-", color=FAINT, lw=1)
     axes.plot(gammas[-1], correlations[-1], "o", color=INK, clip_on=False)
     verdict = "stopped at the cap" if capped else "stable"

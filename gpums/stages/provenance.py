@@ -1,30 +1,26 @@
 """What every kind of fit records of how it was made."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
+
+from gpums.base.errors import GpumsError
 from gpums.method.bandwidth import Sweep
+from gpums.stages.stage import Stage
+
+Extreme = int | float | tuple[float, ...]  # a number, or one for each channel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Provenance:
+class Provenance(Stage):
     bandwidth: float | None = None
     gamma: float | None = None
     sweep: Sweep | None = None
     dtype: str | None = None  # of the data that it saw, like `range`
-    range: tuple[Any, ...] | None = None  # lowest and highest: numbers, or one for each channel
+    range: tuple[Extreme, Extreme] | None = None  # lowest and highest
 
-    def _saved_provenance(self) -> dict[str, Any]:
-        return {
-            "bandwidth": self.bandwidth,
-            "gamma": self.gamma,
-            "sweep": self.sweep and self.sweep._asdict(),
-            "dtype": self.dtype,
-            "range": self.range,
-        }
-
-    @staticmethod
-    def _loaded_provenance(saved: dict[str, Any]) -> dict[str, Any]:
-        """All but `range`, which each kind checks for itself."""
-        plain = {name: saved[name] for name in ("bandwidth", "gamma", "dtype")}
-        return {**plain, "sweep": Sweep.from_dict(saved["sweep"])}
+    def check_provenance(self, value_shape: tuple[int, ...]) -> None:
+        if self.dtype is not None and self.dtype not in np.sctypeDict:
+            raise GpumsError(f"{self.dtype!r} is not a dtype")
+        if any(np.shape(end) != value_shape for end in self.range or ()):
+            raise GpumsError(f"the range {self.range} does not match the modes")

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpums.backend import Backend
 from gpums.backend.palettes import MAX_AXES, Palettes
@@ -14,13 +15,6 @@ from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
 from gpums.stages.provenance import Provenance
 
-_ARRAYS: dict[str, Any] = {
-    "frame": float,
-    "prototypes": float,
-    "owners": int,
-    "modes": float,
-    "counts": np.int64,
-}
 _SINGLE_RANGE = 2.0**40  # float32 is safe from overflow and subnormals within it and its inverse
 _SINGLE_DETAIL = 1e-3  # of the prototypes' extent: classes closer than this need float64
 
@@ -32,11 +26,11 @@ class ChannelFit(Provenance):
     kind: ClassVar[str] = "channels"
     thresholds: ClassVar[None] = None
 
-    frame: np.ndarray  # (channels, 3 + axes): low, high, origin, and the basis
-    prototypes: np.ndarray  # (prototypes, axes)
-    owners: np.ndarray  # each prototype's label
-    modes: np.ndarray  # (classes, channels), NaN where unknown
-    counts: np.ndarray
+    frame: NDArray[np.float64]  # (channels, 3 + axes): low, high, origin, and the basis
+    prototypes: NDArray[np.float64]  # (prototypes, axes)
+    owners: NDArray[np.int64]  # each prototype's label
+    modes: NDArray[np.float64]  # (classes, channels), NaN where unknown
+    counts: NDArray[np.int64]
 
     @classmethod
     def of_nothing(cls, channels: int) -> "ChannelFit":
@@ -55,33 +49,22 @@ class ChannelFit(Provenance):
         modes[becomes[rising] - 1] = self.modes[rising]  # the largest class is written last
         return replace(self, owners=becomes[self.owners - 1], modes=modes, counts=counts)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            **{name: getattr(self, name).tolist() for name in _ARRAYS},
-            "modes": np.where(np.isnan(self.modes), None, self.modes).tolist(),  # type: ignore[call-overload]
-            **self._saved_provenance(),
-        }
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "ChannelFit":
-        frame, prototypes, owners, modes, counts = (
-            np.array(saved[name], dtype) for name, dtype in _ARRAYS.items()
-        )
+    def checked(self) -> Self:
+        frame, prototypes, owners = self.frame, self.prototypes, self.owners
+        modes, counts = self.modes, self.counts
         axes = prototypes.shape[-1] if prototypes.ndim else 0
         shapes = frame.shape, prototypes.shape, modes.shape
         if not (
             1 <= axes <= MAX_AXES
             and owners.ndim == counts.ndim == 1
             and shapes == ((len(frame), 3 + axes), (len(owners), axes), (len(counts), len(frame)))
-            and 1 <= owners.min() <= owners.max() <= len(counts) < 1 << 16
+            and 1 <= owners.min(initial=1) <= owners.max(initial=0) <= len(counts) < 1 << 16
             and np.isfinite(frame).all()
             and np.isfinite(prototypes).all()
         ):
             raise GpumsError("a fit's frame, prototypes, owners, modes and counts do not match")
-        ends = saved["range"] and np.array(saved["range"], float).reshape(2, len(frame)).tolist()
-        rest = {**cls._loaded_provenance(saved), "range": ends and tuple(map(tuple, ends))}
-        return cls(frame, prototypes, owners, modes, counts, **rest)
+        self.check_provenance((len(frame),))
+        return self
 
     @staticmethod
     def label(fits: Sequence["ChannelFit"], voxels: Voxels, dtype: np.dtype) -> Array:

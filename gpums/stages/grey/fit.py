@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpums.backend import Backend
 from gpums.backend.types import Array, Cuts, Piece
@@ -14,6 +15,7 @@ from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
 from gpums.stages.grey.histogram import EXACT_INTEGERS, Histogram
 from gpums.stages.provenance import Provenance
+from gpums.stages.saved import NOT_SAVED
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +23,9 @@ class LevelFit(Provenance):
     kind: ClassVar[str] = "levels"
 
     thresholds: np.ndarray
-    modes: np.ndarray  # NaN where unknown
-    counts: np.ndarray
-    histogram: Histogram | None = field(default=None, repr=False)  # for pictures; not saved
+    modes: NDArray[np.float64]  # NaN where unknown
+    counts: NDArray[np.int64]
+    histogram: Histogram | None = field(default=None, repr=False, metadata=NOT_SAVED)
 
     @classmethod
     def from_thresholds(cls, thresholds: Any) -> "LevelFit":
@@ -38,29 +40,19 @@ class LevelFit(Provenance):
         start, stop = classes[0] - 1, min(classes[-1], len(self.modes))
         if stop - start < 2:
             return self
-        modes, counts = (np.delete(a, np.s_[start + 1 : stop]) for a in (self.modes, self.counts))
+        gone = np.s_[start + 1 : stop]
+        modes, counts = np.delete(self.modes, gone), np.delete(self.counts, gone)
         modes[start] = self.modes[start + self.counts[start:stop].argmax()]
         counts[start] = self.counts[start:stop].sum()
         thresholds = np.delete(self.thresholds, np.s_[start : stop - 1])
         return replace(self, thresholds=thresholds, modes=modes, counts=counts)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "thresholds": self.thresholds.tolist(),
-            "modes": [None if math.isnan(mode) else mode for mode in self.modes.tolist()],
-            "counts": self.counts.tolist(),
-            **self._saved_provenance(),
-        }
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "LevelFit":
-        thresholds = threshold_array(saved["thresholds"])
-        modes, counts = np.array(saved["modes"], float), np.array(saved["counts"], np.int64)
-        if not modes.shape == counts.shape == (len(thresholds) + 1,):
+    def checked(self) -> Self:
+        thresholds = threshold_array(self.thresholds.tolist())
+        if not self.modes.shape == self.counts.shape == (len(thresholds) + 1,):
             raise GpumsError("a fit needs one more mode and count than it has thresholds")
-        ends = saved["range"] and tuple(threshold_array(saved["range"]).reshape(2).tolist())
-        return cls(thresholds, modes, counts, range=ends, **cls._loaded_provenance(saved))
+        self.check_provenance(())
+        return replace(self, thresholds=thresholds)
 
     @staticmethod
     def label(fits: Sequence["LevelFit"], voxels: Voxels, dtype: np.dtype) -> Array:

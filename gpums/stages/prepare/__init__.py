@@ -1,13 +1,9 @@
-"""Steps that change the voxels before they are fitted and labelled.
-
-A step keeps the image where it lives, so lazy input stays lazy. Its result does not depend on
-chunks, threads or memory order.
-"""
+"""Plan and apply the steps that change the voxels before they are fitted and labelled."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from gpums.blocks.voxels import Voxels
 from gpums.stages.options import Options
@@ -17,20 +13,9 @@ from gpums.stages.prepare.geometry import VoxelSize, check_radius, spacing_of
 from gpums.stages.prepare.per_channel import Each
 from gpums.stages.prepare.rgb_to_grey import Grey
 from gpums.stages.prepare.values import with_ignored_masked
-
-
-class Step(Protocol):
-    def apply(self, voxels: Voxels) -> Voxels: ...
-
-    def at_index(self, axis: int, index: int) -> "Step":
-        """The step for the image's part at `index` along the fit axis `axis`."""
-
-    def to_dict(self) -> dict[str, Any]: ...
-
+from gpums.stages.stage import Step
 
 Plan = Callable[[Sequence[Voxels]], tuple[Step, list[Voxels]]]  # gives the sources after its step
-
-_KINDS: dict[str, Any] = {step.kind: step for step in (Grey, Background, Denoise)}
 
 
 def plan_steps(sources: list[Voxels], options: Options) -> tuple[tuple[Step, ...], list[Voxels]]:
@@ -88,9 +73,3 @@ def _respaced(step: Step, spacing: VoxelSize) -> Step:
     if isinstance(step, Each):
         return replace(step, steps=tuple(_respaced(inner, spacing) for inner in step.steps))
     return replace(step, spacing=spacing) if isinstance(step, Background | Denoise) else step
-
-
-def step_from_dict(saved: dict[str, Any]) -> Step:
-    if saved["kind"] == Each.kind:
-        return Each(saved["along"], tuple(map(step_from_dict, saved["steps"])))
-    return _KINDS[saved["kind"]].from_dict(saved)

@@ -1,11 +1,10 @@
 """Shading removal as a step."""
 
 import math
-import operator
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -31,6 +30,7 @@ from gpums.stages.prepare.patch_statistics import (
 )
 from gpums.stages.prepare.patches import Patches, each_axis, patches_of
 from gpums.stages.prepare.values import as_floats, float_dtype, origin_of
+from gpums.stages.stage import Step
 
 _PATCH_SAMPLES = 256
 _FEWEST_LEVELS = 6  # of a lattice: integers are rounded however few their levels, so floats are too
@@ -39,7 +39,7 @@ _SIGNS = {"bright": 1, "dark": -1}
 
 
 @dataclass(frozen=True)
-class Background:
+class Background(Step):
     """Each voxel becomes level + (value - background) / contrast.
 
     The background comes from the image at hand. The contrast is 1 + gain × (background - level),
@@ -135,22 +135,14 @@ class Background:
         limit = np.iinfo(dtype).max * 0.999  # only a level fitted on another dtype comes near it
         return xp.rint(xp.clip(values, -limit, limit, out=values), out=values).astype(dtype)
 
-    def at_index(self, axis: int, index: int) -> "Background":
+    def checked(self) -> Self:
+        known = is_positive(self.radius) and self.objects in _SIGNS
+        if not known or not math.isfinite(self.level + self.gain):
+            raise GpumsError(f"there is a bad value: {self}")
+        checked_spacing(self.spacing)
+        if self.lattice:
+            self.lattice.check()
         return self
-
-    def to_dict(self) -> dict[str, Any]:
-        lists = {"spacing": list(self.spacing), "lattice": self.lattice and list(self.lattice)}
-        return {"kind": self.kind, **asdict(self), **lists}
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Background":
-        level, gain = float(saved["level"]), float(saved["gain"])
-        known = is_positive(saved["radius"]) and saved["objects"] in _SIGNS
-        if not known or not math.isfinite(level + gain):
-            raise GpumsError(f"its background step has a bad value: {saved}")
-        spacing, origin = checked_spacing(saved["spacing"]), operator.index(saved["origin"])
-        lattice = Lattice.from_saved(saved["lattice"])
-        return cls(saved["radius"], spacing, saved["objects"], level, gain, origin, lattice)
 
 
 def _patches(voxels: Voxels, radii: Sequence[float], origin: int) -> tuple[Patches, float | None]:

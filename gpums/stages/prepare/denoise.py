@@ -1,12 +1,11 @@
 """The mean-shift filter as a step."""
 
 import math
-import operator
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from gpums.stages.prepare.lattice import MIN_LEVELS, Lattice
 from gpums.stages.prepare.noise import noise_level
 from gpums.stages.prepare.patches import patches_of
 from gpums.stages.prepare.values import as_floats, float_dtype, inputs_of, origin_of
+from gpums.stages.stage import Step
 
 MAX_ITER = 2  # further steps blur the edges between phases that are close in value
 MAX_WINDOW = 20_000  # voxels: a radius of 79 in 2-D, 16 in 3-D
@@ -35,7 +35,7 @@ _GPU_PAIRS_PER_CORE = 1 << 31  # the CPU is through fewer before CUDA has starte
 
 
 @dataclass(frozen=True)
-class Denoise:
+class Denoise(Step):
     kind: ClassVar[str] = "mean_shift_filter"
 
     radius: float
@@ -154,29 +154,11 @@ class Denoise:
         whole = xp.rint(change).astype("i4" if dtype.itemsize <= 2 else "i8")
         return (values.astype(whole.dtype) + whole).astype(dtype)
 
-    def at_index(self, axis: int, index: int) -> "Denoise":
+    def checked(self) -> Self:
+        checked_spacing(self.spacing)
+        if self.lattice:
+            self.lattice.check()
         return self
-
-    def to_dict(self) -> dict[str, Any]:
-        lists = {"spacing": list(self.spacing), "bandwidth": list(self.bandwidth)}
-        return {
-            "kind": self.kind,
-            **asdict(self),
-            **lists,
-            "lattice": self.lattice and list(self.lattice),
-        }
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Denoise":
-        return cls(
-            saved["radius"],
-            checked_spacing(saved["spacing"]),
-            tuple(saved["bandwidth"]),
-            saved["max_iter"],
-            bool(saved["keep_dtype"]),
-            operator.index(saved["origin"]),
-            Lattice.from_saved(saved["lattice"]),
-        )
 
 
 def _spread(values: np.ndarray) -> float:

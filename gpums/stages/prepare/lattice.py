@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpums.backend.types import Array
+from gpums.base.errors import GpumsError
 
 MIN_LEVELS = 32  # an image that spans this many loses little to rounding
 _REPEATS = 8  # how often a sample must hit the typical value
@@ -33,14 +34,9 @@ class Lattice(NamedTuple):
         own = dtype.kind != "f" and step < 1
         return None if own else cls(2 * step, float(values[len(values) // 2]))
 
-    @classmethod
-    def from_saved(cls, saved: Any) -> "Lattice | None":
-        if saved is None:
-            return None
-        step, start = map(float, saved)
-        if not step > 0 or not math.isfinite(step + start):
-            raise ValueError(f"a lattice needs a positive step and a start, not {saved}")
-        return cls(step, start)
+    def check(self) -> None:
+        if not self.step > 0 or not math.isfinite(self.step + self.start):
+            raise GpumsError(f"a lattice needs a positive step and a start, not {tuple(self)}")
 
     def nearest(self, xp: Any, values: Array) -> Array:
         return xp.rint((values - self.start) / self.step) * self.step + self.start

@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from gpums.backend import select_backend
 from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
+from gpums.stages.stage import Step
 
 if TYPE_CHECKING:
-    from gpums.stages.prepare import Plan, Step
+    from gpums.stages.prepare import Plan
 
 
 @dataclass(frozen=True)
-class Each:
+class Each(Step):
     kind: ClassVar[str] = "each"
 
     along: str  # "channel_axis" or "independent_axis"
-    steps: tuple["Step", ...]
+    steps: tuple[Step, ...]
 
     @classmethod
     def plan(
@@ -40,11 +41,8 @@ class Each:
         prepared = [step.apply(part) for step, part in zip(self.steps, parts, strict=True)]
         return _joined(voxels, self.along, prepared)
 
-    def at_index(self, axis: int, index: int) -> "Step":
+    def at_index(self, axis: int, index: int) -> Step:
         return self.steps[index] if self.along == "independent_axis" else self
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind, "along": self.along, "steps": [s.to_dict() for s in self.steps]}
 
 
 def _axis(voxels: Voxels, along: str) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from gpums.backend.types import Array, Piece
 from gpums.base.errors import GpumsError
 from gpums.blocks.block import Block, Box, boxes
 from gpums.blocks.voxels import Voxels
+from gpums.stages.stage import Step
 
 _RGBA = 4
 _TILE_VOXELS = 1 << 22
 
 
 @dataclass(frozen=True)
-class Grey:
+class Grey(Step):
     """Drops the channel axis. A colour that the fit never saw becomes the mean of its channels."""
 
     kind: ClassVar[str] = "grey"
@@ -60,15 +61,10 @@ class Grey:
             voxels, image.map_blocks(grey, drop_axis=voxels.channel_axis, meta=meta)
         )
 
-    def at_index(self, axis: int, index: int) -> "Grey":
+    def checked(self) -> Self:
+        if self.channels < 1:
+            raise GpumsError(f"there are {self.channels} channels")
         return self
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind, "channels": self.channels}
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Grey":
-        return cls(max(int(saved["channels"]), 1))
 
 
 def _channel(array: Array, voxels: Voxels, index: int) -> Array:

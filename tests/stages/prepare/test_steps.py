@@ -18,6 +18,7 @@ from gpums.blocks.tiles import Tiling
 from gpums.stages.options import Options
 from gpums.stages.prepare import apply_steps, grid, plan_steps
 from gpums.stages.prepare.shading import envelope
+from gpums.stages.saved import to_saved
 from tests.stages.prepare.phantoms import blobs, noisy, shaded
 
 BOTH = {"background_radius": 7, "spatial_radius": 2}
@@ -333,4 +334,4 @@ def test_any_bit_pattern_is_prepared_without_a_warning(dtype, seed, shape):
     image = np.random.default_rng(seed).integers(0, 256, (*shape, 8), "u1").view(dtype)[..., 0]
     steps, found = prepared(image, background_radius=3, spatial_radius=1)
     assert not np.isfinite(found[~np.isfinite(image)]).any()
-    json.dumps([step.to_dict() for step in steps], allow_nan=False)
+    json.dumps(to_saved(steps), allow_nan=False)
