@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 
 from benchmarks.harness import Row
-from gpums.backend.cuda.device import why_unusable
+from gpums.backend import why_unusable
 from gpums.backend.threads import cpu_count
 
 AVAILABLE = sorted(

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpums.backend import Backend, select_backend
-from gpums.backend.cuda.device import array_module, is_device_array, to_host
+from gpums.backend import Backend, array_module, is_device_array, select_backend, to_host
 from gpums.backend.types import Array
 from gpums.base.errors import GpumsError, GpumsWarning
 from gpums.blocks.inputs import as_array

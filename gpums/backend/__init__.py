@@ -4,14 +4,25 @@ A backend is an array module, ``xp``, and a few primitives. `Cpu` and `Cuda` off
 """
 
 import re
-from typing import Any, TypeAlias
 
+from gpums.backend.arrays import array_module, gpu_of, is_device_array, to_host
 from gpums.backend.cpu import Cpu
 from gpums.backend.cuda import Cuda
-from gpums.backend.cuda.device import is_device_array, why_unusable
+from gpums.backend.cuda.device import why_unusable
+from gpums.backend.protocol import Backend
+from gpums.backend.usage import devices_used
 from gpums.base.errors import GpumsError
 
-Backend: TypeAlias = Cpu | Cuda
+__all__ = [
+    "Backend",
+    "array_module",
+    "check_device",
+    "devices_used",
+    "is_device_array",
+    "select_backend",
+    "to_host",
+    "why_unusable",
+]
 
 
 def check_device(device: str) -> None:
@@ -19,14 +30,14 @@ def check_device(device: str) -> None:
         raise GpumsError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
 
 
-def select_backend(device: str, array: Any = None, *, heavy: bool = False) -> Backend:
+def select_backend(device: str, array: object = None, *, heavy: bool = False) -> Backend:
     """The backend that `device` names.
 
     "auto" follows an `array` that is on a GPU already. For host data it takes a working GPU only
     when the caller says that the job is `heavy`.
     """
     check_device(device)
-    home = array.device.id if is_device_array(array) else None
+    home = gpu_of(array)
     if device == "cpu":
         return Cpu()
     if device == "auto":

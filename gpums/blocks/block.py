@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpums.backend import Backend
-from gpums.backend.cuda.device import array_module
+from gpums.backend import Backend, array_module
 from gpums.backend.types import Array, Piece
 
 Outcome = TypeVar("Outcome")

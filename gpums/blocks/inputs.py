@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend import check_device
-from gpums.backend.cuda.device import is_device_array
+from gpums.backend import check_device, is_device_array
 from gpums.backend.types import Array
 from gpums.base.errors import GpumsError
 from gpums.blocks.block import voxel_dtype

@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.core import flatten
 
-from gpums.backend.cuda.device import array_module
+from gpums.backend import array_module
 from gpums.backend.threads import as_worker
 from gpums.backend.types import Array
 from gpums.blocks.block import block_shape

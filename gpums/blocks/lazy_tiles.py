@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from gpums.backend.cuda.device import array_module
+from gpums.backend import array_module
 from gpums.backend.threads import as_worker
 from gpums.backend.types import Array
 from gpums.blocks.block import Box

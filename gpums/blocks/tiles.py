@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpums.backend import select_backend
-from gpums.backend.cuda.device import array_module
+from gpums.backend import array_module, select_backend
 from gpums.backend.types import Array
 from gpums.blocks.block import Box
 

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpums.backend import Backend, select_backend
-from gpums.backend.cuda.device import is_device_array, to_host
+from gpums.backend import Backend, is_device_array, select_backend, to_host
 from gpums.backend.threads import cpu_count
 from gpums.backend.types import Array
+from gpums.backend.usage import note_devices
 from gpums.blocks.block import Block, LabelPiece, boxes, voxel_dtype
 
 Summary = TypeVar("Summary")
@@ -106,7 +106,7 @@ class Voxels:
             from gpums.blocks import lazy
 
             part = lazy.central_block(self)
-        image, mask = part.image, part.mask
+        image = part.image
         axes = [axis for axis in range(image.ndim) if axis != self.channel_axis]
         steps = {}
         for done, axis in enumerate(sorted(axes, key=lambda axis: image.shape[axis])):
@@ -119,7 +119,7 @@ class Voxels:
         usable = np.isfinite(values).all(channel_axes, keepdims=True)
         if self.ignore is not None:
             usable &= (values != self.ignore).any(channel_axes, keepdims=True)
-        if mask is not None:
+        if part.mask is not None:
             usable &= to_host(part.mask).astype(bool)
         return values.transpose(*axes, *channel_axes)[usable.squeeze(channel_axes)]
 
@@ -135,6 +135,7 @@ def _run_on_block(
 ) -> Summary:
     heavy = whole_bytes >= _GPU_BYTES_PER_CORE * cpu_count()
     backend = select_backend(bare.device, image, heavy=heavy)
+    note_devices([backend.name])
     box = tuple(slice(start[axis], start[axis] + image.shape[axis]) for axis in bare.fit_axes)
     rows = np.asarray(np.arange(math.prod(fit_shape)).reshape(fit_shape)[box])
     with backend.active():

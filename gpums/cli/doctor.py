@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpums
-from gpums.backend.cuda.device import why_unusable
+from gpums.backend import why_unusable
 from gpums.backend.threads import cpu_count
 
 _EXTRAS = {

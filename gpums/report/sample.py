@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpums.backend.cuda.device import to_host
+from gpums.backend import to_host
 from gpums.backend.types import Array
 from gpums.blocks.inputs import as_array
 from gpums.model.model import Fit, Model

@@ -6,9 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from gpums.backend import select_backend
+from gpums.backend import select_backend, to_host
 from gpums.backend.cpu import levels as cpu_levels
-from gpums.backend.cuda.device import to_host
 from gpums.backend.types import VOXEL_DTYPES, Cuts, Piece, Windows
 from gpums.stages.grey.count import FLOAT_BINS, INTEGER_BINS
 from gpums.stages.grey.refine_bins import exponent_for

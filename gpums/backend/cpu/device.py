@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from gpums.backend.cuda.device import to_host
+from gpums.backend.arrays import to_host
 from gpums.backend.threads import Item, Outcome, thread_count, thread_map
 from gpums.backend.types import Array
 
@@ -17,12 +18,15 @@ _MAX_VIEW_BYTES = 1 << 27
 
 class Device:
     name = "cpu"
-    xp: Any = np
+    xp: ModuleType = np
     table_bytes = 1 << 23  # of histograms at a time
 
     def active(self) -> AbstractContextManager[Any]:
         """The context in which `xp` works on this device."""
         return nullcontext()
+
+    def call(self, function: Callable[[], Outcome]) -> Outcome:
+        return function()
 
     def asarray(self, array: Array, dtype: Any = None) -> np.ndarray:
         """The array on this device: contiguous, aligned, and copied only if need be."""

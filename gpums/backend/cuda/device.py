@@ -1,14 +1,16 @@
 """Memory, streams and launches on one GPU. CuPy is imported only when a GPU is wanted."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, wraps
+from inspect import isfunction
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from gpums.backend.arrays import is_device_array
 from gpums.backend.cuda.kernel import Kernel, Variant, load
 from gpums.backend.threads import Item, Outcome, thread_map
 from gpums.backend.types import Array
@@ -19,19 +21,6 @@ _COPY_BYTES = 1 << 28
 _MAX_STREAMS = 8  # one host thread fills pinned memory slower than the bus empties it
 
 _streams = threading.local()
-
-
-def is_device_array(array: Any) -> bool:
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(array, getattr(cupy, "ndarray", ()))
-
-
-def to_host(array: Array) -> np.ndarray:
-    return array.get() if is_device_array(array) else np.asarray(array)
-
-
-def array_module(array: Array) -> Any:
-    return sys.modules["cupy"] if is_device_array(array) else np
 
 
 @cache
@@ -69,13 +58,31 @@ def _attributes(cupy: Any, index: int) -> dict[str, int]:
     return cupy.cuda.Device(index).attributes
 
 
+def _on_own_device(method: Callable[..., Outcome]) -> Callable[..., Outcome]:
+    """The one place that enters a device. CuPy works on the current one, wherever data is."""
+
+    @wraps(method)
+    def entered(self: "Device", *arguments: object, **options: object) -> Outcome:
+        with self.active():
+            return method(self, *arguments, **options)
+
+    return entered
+
+
 class Device:
+    """One GPU. Every public method of a subclass runs on it, whichever device is current."""
+
     table_bytes = 1 << 28  # of histograms at a time
+
+    def __init_subclass__(cls) -> None:
+        for name, member in list(vars(cls).items()):
+            if isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, _on_own_device(member))
 
     def __init__(self, index: int | None = None) -> None:
         import cupy
 
-        self.xp: Any = cupy
+        self.xp: ModuleType = cupy
         self.index: int = cupy.cuda.Device().id if index is None else index
         self.name = f"cuda:{self.index}"
         attributes = _attributes(cupy, self.index)
@@ -88,9 +95,14 @@ class Device:
         """The context in which `xp` works on this device."""
         return self.xp.cuda.Device(self.index)
 
+    @_on_own_device
+    def call(self, function: Callable[[], Outcome]) -> Outcome:
+        return function()
+
     def holds(self, array: Array) -> bool:
         return is_device_array(array) and array.device.id == self.index
 
+    @_on_own_device
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         """The array on this device: contiguous, and copied only if need be."""
         if is_device_array(array):
@@ -105,6 +117,7 @@ class Device:
         self.xp.cuda.get_current_stream().synchronize()  # `staged` goes back to its pool now
         return uploaded
 
+    @_on_own_device
     def store(self, values: Array, target: Array) -> None:
         """Copy from this device into `target`, wherever that lives."""
         if self.holds(target):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend.cuda.device import Device, to_host
+from gpums.backend.arrays import to_host
+from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel, Variant
 from gpums.backend.cuda.precision import Frame, frame_for
 from gpums.backend.types import Array, Shifted

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpums.backend.cuda.device import to_host
+from gpums.backend import to_host
 from gpums.backend.palettes import Palettes
 from gpums.backend.types import Piece, leading_bits
 from gpums.blocks.block import Block, Box

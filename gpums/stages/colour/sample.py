@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from gpums.backend.cuda.device import array_module, to_host
+from gpums.backend import array_module, to_host
 from gpums.backend.palettes import usable_mask
 from gpums.backend.types import Array, Piece
 from gpums.blocks.block import Block, Box

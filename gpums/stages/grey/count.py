@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend.cuda.device import to_host
+from gpums.backend import to_host
 from gpums.backend.types import Array, Piece, Windows, leading_bits
 from gpums.blocks.block import Block, Box
 from gpums.blocks.voxels import Voxels

@@ -7,8 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gpums.backend import select_backend
-from gpums.backend.cuda.device import array_module, to_host
+from gpums.backend import array_module, select_backend, to_host
 from gpums.backend.types import Array, Piece
 from gpums.base.errors import GpumsError
 from gpums.blocks.block import Block, Box, boxes

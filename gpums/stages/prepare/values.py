@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend import Backend, select_backend
-from gpums.backend.cuda.device import to_host
+from gpums.backend import Backend, select_backend, to_host
 from gpums.backend.types import Array
 from gpums.blocks.block import Box
 from gpums.blocks.tiles import Input, Part, Tiling

@@ -1,0 +1,27 @@
+"""Where an array lives. None of this imports CuPy."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpums.base.arrays import Array
+
+
+def is_device_array(array: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, getattr(cupy, "ndarray", ()))
+
+
+def array_module(array: object) -> ModuleType:
+    return sys.modules["cupy"] if is_device_array(array) else np
+
+
+def gpu_of(array: Any) -> int | None:
+    """The number of the GPU that holds the array, or None."""
+    return array.device.id if is_device_array(array) else None
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array_module(array).asnumpy(array) if is_device_array(array) else np.asarray(array)

@@ -1,0 +1,89 @@
+"""What both backends offer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpums.backend.palettes import Palettes
+from gpums.backend.threads import Item, Outcome
+from gpums.backend.types import Cuts, Piece, Shifted, Windows
+from gpums.backend.window import FilterWindow
+from gpums.base.arrays import MemoryArray
+
+
+class Backend(Protocol):
+    """One device: its memory, its way to run work, and the primitives.
+
+    Each method runs on that device, whichever is current. `xp` does so only within a function
+    that `call` or `map` runs.
+    """
+
+    name: str  # "cpu" or "cuda:N"
+    xp: ModuleType  # NumPy or CuPy
+
+    @property
+    def table_bytes(self) -> int:
+        """How much the histograms of one call may take."""
+
+    def active(self) -> AbstractContextManager[object]: ...
+
+    def call(self, function: Callable[[], Outcome]) -> Outcome:
+        """Run `function` on this device."""
+
+    def map(
+        self, function: Callable[[Item], Outcome], items: Sequence[Item], source: MemoryArray
+    ) -> Iterator[Outcome]:
+        """Run `function` on each of `items`, which are parts of the array `source`."""
+
+    def piece_bytes(self, array: MemoryArray, copied: bool) -> int:
+        """How much of the array one call of a voxel primitive should get."""
+
+    def holds(self, array: MemoryArray) -> bool:
+        """Whether the array is in this device's memory."""
+
+    def asarray(self, array: MemoryArray, dtype: DTypeLike | None = None) -> MemoryArray:
+        """The array on this device: contiguous, aligned, and copied only if need be."""
+
+    def store(self, values: MemoryArray, target: MemoryArray) -> None:
+        """Copy from this device into `target`, wherever that lives."""
+
+    def histogram(self, piece: Piece, windows: Windows | None) -> MemoryArray:
+        """Counts by row and bin. With no `windows`, a value's bin is its leading bits."""
+
+    def label(self, piece: Piece, cuts: Cuts, out: MemoryArray) -> None:
+        """Write each voxel's grey class: 0 where it is masked, ignored or not finite."""
+
+    def label_channels(self, piece: Piece, palettes: Palettes, out: MemoryArray) -> None:
+        """Write each voxel's colour class: 0 where it is masked, ignored or not finite."""
+
+    def similarity(
+        self, points: MemoryArray, weights: MemoryArray, scales: np.ndarray
+    ) -> np.ndarray:
+        """Σ_j w_j exp(-scale ‖x_j - x_k‖²) at each point x_k, as (batch, scales, points)."""
+
+    def shift(
+        self,
+        points: MemoryArray,
+        weights: MemoryArray,
+        bandwidths: np.ndarray,
+        seeds: MemoryArray | None = None,
+        *,
+        kernel: str = "gaussian",
+        max_iter: int = 1,
+        tolerance: float = 1e-3,
+    ) -> Shifted:
+        """Move each seed to the weighted mean around it, until a step is below `tolerance` × σ."""
+
+    def filter(
+        self,
+        padded: MemoryArray,
+        window: FilterWindow,
+        bandwidth: float,
+        max_iter: int,
+        tolerance: float,
+    ) -> MemoryArray:
+        """How far the mean-shift filter moves each voxel's value."""
