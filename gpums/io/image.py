@@ -36,9 +36,14 @@ class Image:
     nifti_header : nibabel.Nifti1Header or None
         The header of a NIfTI input, for its qform, sform and their codes.
     calibration_fault : str or None
-        Why the file's own calibration gives no volumes, such as uneven slice steps.
+        Why the file's own calibration gives no one voxel size, such as uneven slice steps.
+    slice_volumes : tuple of float
+        Where slices differ in step or pixel size, a voxel's volume in each slice along Z, in
+        the unit of X cubed. Otherwise empty.
     padding : float or None
         The value of voxels that hold no measurement.
+    sample_rows : int or None
+        How many rows show the sample, where an electron microscope's data bar lies below them.
     channel_names : tuple of str
         One for each index along C, or none.
     notes : tuple of str
@@ -55,7 +60,9 @@ class Image:
     affine: np.ndarray | None = None
     nifti_header: Any = None
     calibration_fault: str | None = None
+    slice_volumes: tuple[float, ...] = ()
     padding: float | None = None
+    sample_rows: int | None = None
     channel_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -65,13 +72,20 @@ class Image:
         return dict(zip(self.axes, self.data.shape, strict=True))
 
     @property
+    def mask(self) -> np.ndarray | None:
+        """False where the file says that there is no sample; it broadcasts against `data`."""
+        if self.sample_rows is None:
+            return None
+        return align_axes(np.arange(self.sizes["Y"]) < self.sample_rows, "Y", self.axes)
+
+    @property
     def measured_axes(self) -> str:
         """The axes that a voxel's size spans: a single slice has an area, not a volume."""
         return "".join(a for a in self.axes if a in "YX" or (a == "Z" and self.sizes[a] > 1))
 
     @property
     def unsound(self) -> str | None:
-        """Why voxel counts cannot be turned into volumes or areas; None if they can."""
+        """Why there is no one `voxel_size`; None if there is."""
         if self.calibration_fault:
             return self.calibration_fault
         missing = [axis for axis in self.measured_axes if axis not in self.spacing]

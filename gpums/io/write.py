@@ -34,6 +34,12 @@ def is_store(path: Path) -> bool:
     return path.name.lower().endswith(".zarr")
 
 
+def written_paths(target: Path) -> tuple[Path, ...]:
+    """Every path that writing `target` makes or replaces: raw voxels come with a header file."""
+    partner = {".raw": ".mhd", ".mhd": ".raw"}.get(target.suffix.lower())
+    return (target, target.with_suffix(partner)) if partner else (target,)
+
+
 def writer_for(path: Path) -> Any:
     if (suffix := output_suffix(path)) is None:
         raise GpumsError(
