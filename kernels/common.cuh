@@ -29,6 +29,13 @@ __device__ __forceinline__ To bit_cast(From from) {
     return to;
 }
 
+// Infinity, or an integer type's maximum.
+template <typename T>
+__device__ __forceinline__ T largest() {
+    if constexpr (IS_FLOAT<T>) return T(bit_cast<float>(0x7f800000));
+    else return T(~0ull >> (64 - 8 * sizeof(T) + (T(-1) < T(1))));
+}
+
 // What to compare in place of x. CuPy makes float comparisons take subnormals for 0, so floats
 // are compared as integers of the same order, in which NaN lies beyond infinity.
 template <typename T>
@@ -36,7 +43,7 @@ __device__ __forceinline__ T ordered(T x) { return x; }
 
 __device__ __forceinline__ int ordered(float x) {
     const int bits = __float_as_int(x);
-    return bits < 0 ? -(bits & 0x7fffffff) : bits;
+    return bits < 0 ? 0x80000000u - bits : bits;
 }
 
 // N neighbouring values, packed in registers and moved by one instruction.
@@ -87,19 +94,19 @@ struct Pack {
     }
 };
 
-// A grid of rows × parts blocks walks a (rows, length) array of any alignment.
+// A grid of rows × parts blocks of THREADS walks a (rows, length) array of any alignment.
 //
 // Calls visit(index, values, usable) with Packs of 16 bytes, and with Packs of one for the few
-// values at a row's ends. `usable` is the mask's Pack, if MASKED. Each thread has UNROLL loads in
-// flight, and calls end_tile() when it has visited them.
-template <int UNROLL, bool MASKED, typename T, typename Visit, typename EndTile>
+// values at a row's ends. `usable` is the mask's Pack, if MASKED.
+template <int THREADS, bool MASKED, typename T, typename Visit>
 __device__ __forceinline__ void walk_row(
-    const T* values, const u8* mask, i64 length, u32 parts, Visit visit, EndTile end_tile) {
-    constexpr int N = 16 / sizeof(T);
+    const T* values, const u8* mask, i64 length, u32 parts, Visit visit) {
+    constexpr int N = 16 / sizeof(T), STEP = THREADS * N;
+    constexpr int LOADS = MASKED ? 2 : 4, TILE = LOADS * STEP;  // in flight for each thread
     const u32 part = blockIdx.x % parts;
     const i64 start = i64(blockIdx.x / parts) * length;
     const i64 head = min(i64((0 - reinterpret_cast<u64>(values + start)) % 16 / sizeof(T)), length);
-    const i64 body = (length - head) / N * N;
+    const i64 body = (length - head) / N * N, end = start + head + body;
 
     if (part == 0 && threadIdx.x < length - body) {
         const i64 index = start + threadIdx.x + (threadIdx.x < head ? 0 : body);
@@ -110,22 +117,27 @@ __device__ __forceinline__ void walk_row(
         visit(index, value, usable);
     }
 
-    const int step = blockDim.x * N;
-    const i64 tile = i64(step) * UNROLL, end = start + head + body;
-    for (i64 at = start + head + part * tile + threadIdx.x * N; at < end; at += parts * tile) {
-        const int left = int(min(end - at, tile));
-        Pack<T, N> packs[UNROLL];
-        Pack<u8, N> usable[UNROLL];
+    // Whole tiles need no bounds checks. What is left of the last is visited pack by pack.
+    i64 at = start + head + i64(part) * TILE + threadIdx.x * N;
+#pragma unroll 1
+    for (; at < end - (TILE - STEP); at += i64(parts) * TILE) {
+        Pack<T, N> packs[LOADS];
+        Pack<u8, N> usable[LOADS];
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-            if (u * step >= left) continue;
-            packs[u].load_aligned(values + at + u * step);
-            if constexpr (MASKED) usable[u].load(mask + at + u * step);
+        for (int u = 0; u < LOADS; u++) {
+            packs[u].load_aligned(values + at + u * STEP);
+            if constexpr (MASKED) usable[u].load(mask + at + u * STEP);
         }
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++)
-            if (u * step < left) visit(at + u * step, packs[u], usable[u]);
-        end_tile();
+        for (int u = 0; u < LOADS; u++) visit(at + u * STEP, packs[u], usable[u]);
+    }
+#pragma unroll 1
+    for (; at < end; at += STEP) {
+        Pack<T, N> pack;
+        Pack<u8, N> usable;
+        pack.load_aligned(values + at);
+        if constexpr (MASKED) usable.load(mask + at);
+        visit(at, pack, usable);
     }
 }
 

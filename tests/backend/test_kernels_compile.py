@@ -102,7 +102,7 @@ def test_every_instantiation_stays_in_registers(compiled, kernel, architecture):
     assert "warning" not in log
 
 
-@pytest.mark.parametrize("name", ["byte_histogram", "histogram", "label"])
+@pytest.mark.parametrize("name", ["byte_histogram", "histogram", "label", "label_by_table"])
 def test_voxel_kernels_load_16_bytes_at_a_time(compiled, name):
     (kernel,) = (kernel for kernel in KERNELS if kernel.name == name)
     _, loads = compile_kernel(compiled, kernel, ARCHITECTURES[0])

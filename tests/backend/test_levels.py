@@ -103,21 +103,26 @@ def test_histogram_in_windows(backend, dtype):
         np.testing.assert_array_equal(to_host(table), expected)
 
 
-def test_counters_that_share_a_word_overflow_into_each_other(backend):
-    # Twelve values in turn, so that none is common enough for a register.
-    values = np.resize(np.arange(65524, 65536, dtype="u2"), (1, 3_000_000))
-    values[0, ::5] = np.random.default_rng(0).integers(65500, 65536, 600_000)
-    table = backend.histogram(piece_of(backend, values, None, None), None)
-    np.testing.assert_array_equal(to_host(table), leading_counts(values, values > 0))
+@pytest.mark.parametrize("dtype", ["u2", "i4"])
+def test_counters_that_share_a_word_overflow_into_each_other(backend, dtype):
+    # Four groups around the range, so that no run of wide counters holds them all.
+    rng = np.random.default_rng(0)
+    bins = 1 << 16 if dtype == "u2" else INTEGER_BINS
+    values = rng.integers(-6, 6, (1, 400_000)) + rng.integers(0, 4, 400_000) * (bins // 4)
+    values = (values % bins).astype(dtype)
+    ends = np.zeros(1, dtype), np.full(1, bins - 1).astype(dtype), np.zeros(1, np.int32)
+    windows = None if dtype == "u2" else Windows(*ends, bins)
+    table = to_host(backend.histogram(piece_of(backend, values, None, None), windows))
+    np.testing.assert_array_equal(table[0], np.bincount(values[0], minlength=table.size))
 
 
 @pytest.mark.parametrize("dtype", VOXEL_DTYPES, ids=str)
 def test_labels(backend, dtype):
     rng = np.random.default_rng(2)
-    kinds = [(0, "u1"), (1, "u1"), (5, "u1"), (20, "u1"), (70, "u1")]
+    kinds = [(n_cuts, "u1") for n_cuts in (0, 1, 3, 4, 15, 16, 70, 252)]
     kinds += [(300, "u2"), (70_000, "u4")] if dtype in ("i1", "u2", "f8") else []
     for n_cuts, label_dtype in kinds:
-        for values, mask, ignore, offset in list(situations(dtype))[n_cuts != 1 :]:
+        for values, mask, ignore, offset in list(situations(dtype))[n_cuts not in (1, 16) :]:
             cuts = np.sort(rng.uniform(30, 90, (len(values), n_cuts)).astype(dtype))
             if dtype.kind == "f" and n_cuts:
                 cuts[:, 0] = (

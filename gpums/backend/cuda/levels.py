@@ -1,12 +1,11 @@
-"""Count and label grey levels."""
+"""Launch the kernels that count and label grey levels."""
 
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from gpums.backend.cuda.device import Device
-from gpums.backend.cuda.kernel import Kernel
+from gpums.backend.cuda.kernel import Kernel, Variant
 from gpums.backend.types import VOXEL_DTYPES, Array, Cuts, Piece, Windows, leading_bits
 from gpums.base.errors import GpumsError
 
@@ -17,15 +16,32 @@ BYTE_HISTOGRAM = Kernel("byte_histogram.cu", "byte_histogram", ((False,), (True,
 HISTOGRAM = Kernel(
     "histogram.cu",
     "histogram",
-    tuple((*binning, *rest) for binning in _BINNINGS for rest in product((False, True), (8, 16))),
+    tuple((*binning, masked) for binning in _BINNINGS for masked in (False, True)),
 )
-LABEL = Kernel("label.cu", "label", tuple(product(VOXEL_DTYPES, map(np.dtype, ["u1", "u2", "u4"]))))
+_LABEL_DTYPES = tuple(map(np.dtype, ["u1", "u2", "u4"]))
+_SEARCH_STEPS = {1: (), 2: (2, 4), 4: (2, 4, 8), 8: (2, 4, 8)}  # for byte labels, by value size
+LABEL = Kernel(
+    "label.cu",
+    "label",
+    tuple(
+        (dtype, label_dtype, steps)
+        for dtype, label_dtype in product(VOXEL_DTYPES[2:], _LABEL_DTYPES)
+        for steps in (_SEARCH_STEPS[dtype.itemsize] if label_dtype == np.uint8 else (0,))
+    ),
+)
+LABEL_BY_TABLE = Kernel(
+    "label.cu",
+    "label_by_table",
+    (*product(VOXEL_DTYPES[:2], _LABEL_DTYPES), *product(VOXEL_DTYPES[2:4], _LABEL_DTYPES[:1])),
+)
 
-_COUNT_THREADS = 1024
-_LABEL_THREADS = 256
+_THREADS = 1024  # of a block that keeps a table in shared memory
+_SEARCH_THREADS = 256
+_SEARCH_WAVES = 16  # many short blocks even out; a block with a table is costly to start
 _THREAD_BYTES = 64  # what a thread loads at a time
+_MAX_BLOCK_VOXELS = 1 << 31  # shared counters have 32 bits
 _BYTE_TABLES = 256 * 32 * 4
-_LABEL_WAVES = 16  # many short blocks even out; a counting block is costly to start and to flush
+_MAX_COUNTER_BYTES = 195 << 10  # on Hopper the rest is the cache that loads in flight need
 
 
 class Levels(Device):
@@ -42,68 +58,67 @@ class Levels(Device):
         if dtype.itemsize == 2:
             self._count_words(bits, None, tables)
         else:
-            blocks = self.resident_blocks(_COUNT_THREADS, _BYTE_TABLES)
+            blocks = self.resident_blocks(_THREADS, _BYTE_TABLES)
             variant = (piece.mask is not None,)
-            self._walk(BYTE_HISTOGRAM, variant, bits, _COUNT_THREADS, blocks, _BYTE_TABLES, tables)
+            self._walk(BYTE_HISTOGRAM, variant, bits, _THREADS, blocks, _BYTE_TABLES, tables)
         if piece.ignore is not None:
             tables[:, int(np.array(piece.ignore).view(unsigned))] = 0
         return tables.view(np.int64)
 
     def _count_words(self, piece: Piece, windows: Windows | None, tables: Array) -> None:
-        columns = tables.shape[1]
-        counter_bytes = 2 if 2 * columns + 2 <= self.shared_per_block else 1
-        shared_bins = min(columns, self.shared_per_block // counter_bytes)
-        if windows is None and shared_bins < columns:
+        bins = tables.shape[1]
+        room = min(self.shared_per_block, _MAX_COUNTER_BYTES)
+        if windows is None and room < bins:
             raise GpumsError(f"{self.name} has less than 64 KiB of shared memory a block")
-        shared_bytes = -(-shared_bins * counter_bytes // 4) * 4
+        wide = min(max((room - bins) // 3, 0), bins)  # counters of 4 bytes; the others have 1
+        shared_bytes = min(-(-(bins + 3 * wide) // 4) * 4, room)
         edges: list[Array] = [None] * 3
         if windows is not None:
             edges = [self.asarray(a) for a in (windows.first, windows.last, windows.exponent)]
         self._walk(
             HISTOGRAM,
-            (piece.values.dtype, windows is not None, piece.mask is not None, 8 * counter_bytes),
+            (piece.values.dtype, windows is not None, piece.mask is not None),
             piece,
-            _COUNT_THREADS,
+            _THREADS,
             self.multiprocessors,
             shared_bytes,
             *_ignored(piece),
             *edges,
-            np.uint32(columns),
-            np.uint32(shared_bins),
+            np.uint32(bins),
+            np.uint32(wide),
+            np.uint32(shared_bytes),
             tables,
         )
 
     def label(self, piece: Piece, cuts: Cuts, out: Array) -> None:
         """Write each voxel's label: 0 where it is masked, ignored or not finite."""
-        n_cuts = cuts.values.shape[1]
-        self._walk(
-            LABEL,
-            (piece.values.dtype, out.dtype),
-            piece,
-            _LABEL_THREADS,
-            self.resident_blocks(_LABEL_THREADS) * _LABEL_WAVES,
-            0,
-            *_ignored(piece),
-            self.asarray(cuts.values) if n_cuts else None,
-            np.uint32(n_cuts),
-            self.asarray(cuts.base),
-            out,
-        )
+        dtype, n_cuts = piece.values.dtype, cuts.values.shape[1]
+        values = self.asarray(cuts.values) if n_cuts else None
+        arguments = (*_ignored(piece), values, np.uint32(n_cuts), self.asarray(cuts.base), out)
+        steps = [steps for steps in _SEARCH_STEPS[dtype.itemsize] if n_cuts < 1 << steps]
+        if dtype.itemsize == 1 or (out.itemsize == 1 and not steps):
+            table_bytes = out.itemsize << 8 * dtype.itemsize
+            launch = _THREADS, self.multiprocessors, table_bytes
+            self._walk(LABEL_BY_TABLE, (dtype, out.dtype), piece, *launch, *arguments)
+        else:
+            variant = dtype, out.dtype, steps[0] if out.itemsize == 1 else 0
+            blocks = self.resident_blocks(_SEARCH_THREADS) * _SEARCH_WAVES
+            self._walk(LABEL, variant, piece, _SEARCH_THREADS, blocks, 0, *arguments)
 
     def _walk(
         self,
         kernel: Kernel,
-        variant: tuple[Any, ...],
+        variant: Variant,
         piece: Piece,
         threads: int,
         blocks: int,
         shared_bytes: int,
-        *arguments: Any,
+        *arguments: object,
     ) -> None:
         """Launch a kernel built on `walk_row`, on a device that runs `blocks` at once."""
         rows, length = piece.values.shape
         tiles = -(-length * piece.values.itemsize // (threads * _THREAD_BYTES))
-        parts = _parts(rows, blocks, tiles)
+        parts = max(_parts(rows, blocks, tiles), -(-length // _MAX_BLOCK_VOXELS))
         mask = None if piece.mask is None else piece.mask.view(np.uint8)
         arguments = (piece.values, mask, np.int64(length), np.uint32(parts), *arguments)
         grid = (rows * parts,)
