@@ -1,38 +1,38 @@
-"""`segment` and `fit`."""
+"""`segment`, `fit` and `fit_many`."""
 
-import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
-import numpy as np
-
+from gpums.api.fitting import fit_scans, open_scans, scan_of
 from gpums.api.result import Result
-from gpums.backend.types import Array
-from gpums.base.errors import GpumsError, GpumsWarning
-from gpums.blocks.inputs import as_array, voxels_of
-from gpums.blocks.voxels import Voxels
+from gpums.api.sampling import sampled
+from gpums.api.settings import Settings
+from gpums.base.errors import GpumsError
+from gpums.base.notes import taking_notes, warn_of
+from gpums.io.scan import Axis, GivenSpacing, Source, is_path
 from gpums.method.bandwidth import CCA
 from gpums.model.model import Model
-from gpums.stages.options import Options, Spacing
-from gpums.stages.pipeline import fit_stages
+from gpums.stages.options import Options
 
 
 def segment(
-    image: Array,
+    image: Source,
     n_classes: int | None = None,
     *,
     bandwidth: CCA | float = Options.bandwidth,
     boundaries: str = "auto",
-    mask: Array | None = None,
+    context: Literal["auto", False] = "auto",
+    mask: "Source | None" = None,
     ignore_value: float | None = None,
-    channel_axis: int | None = None,
-    per_axis: int | Sequence[int] | None = None,
-    independent_axis: int | None = None,
+    channel_axis: Axis | None = None,
+    per_axis: Axis | Sequence[Axis] | None = None,
+    independent_axis: Axis | None = None,
     background_radius: float | None = None,
     objects: str = "auto",
     spatial_radius: float | None = None,
-    spacing: Spacing = None,
+    spacing: GivenSpacing = None,
     device: str = "auto",
+    **options: Any,
 ) -> Result:
     """Split an image into intensity classes.
 
@@ -40,18 +40,23 @@ def segment(
     ----------
     image
         A NumPy, CuPy, Dask, Zarr or memory-mapped array of real numbers, with any number of axes.
+        Or one that names its axes: a path, an `Image` or an xarray. Then one model spans Z and T,
+        each channel has its own, and colours are fitted jointly.
     n_classes
         How many classes to make. By default the data decide.
     bandwidth
         A `CCA`, or the kernel's σ in grey values.
     boundaries
         "auto", or "valleys" for the paper's rule of one class for each density mode.
+    context
+        "auto" judges classes, noise and shading by the neighbourhood. False: the histogram alone.
     mask
-        True or non-zero at the voxels to use. Broadcasts against the image.
+        True or non-zero at the voxels to use. An array broadcasts against the image; a path, an
+        `Image` or an xarray is matched by the names of its axes.
     ignore_value
         A padding value to leave out.
     channel_axis
-        The axis of colours or channels to segment jointly.
+        The axis of colours or channels to segment jointly. Each axis can be given by its name.
     per_axis
         One or several axes with a fit for each index. Thresholds may drift along them, and a
         label means the same phase throughout.
@@ -65,9 +70,14 @@ def segment(
         Denoise with `mean_shift_filter` at this radius first.
     spacing
         The voxel size along each axis, which is the unit of both radii. None marks an axis that
-        is not spatial, such as time.
+        is not spatial, such as time. Text can have a unit: "2,0.5,0.5um". With named axes, the
+        radii are in pixels along X.
     device
         "auto", "cpu", "cuda" or "cuda:N".
+    **options
+        `model` (a `Model` or its path) or `thresholds`, in place of a fit; `merge`, groups of
+        classes to join; `axes`, letters from TCZYXS that name the axes; `channel`, to pick one;
+        `joint`, to fit the channels together; `series`, `shape` and `dtype`, for `read_image`.
 
     Returns
     -------
@@ -77,102 +87,62 @@ def segment(
 
     Examples
     --------
+    >>> import numpy as np
     >>> result = segment(np.array([[10, 11, 200], [12, 10, 202]]))
     >>> result.labels
     array([[1, 1, 2],
            [1, 1, 2]], dtype=uint8)
     """
-    options = Options(
-        n_classes=n_classes,
-        bandwidth=bandwidth,
-        boundaries=boundaries,
-        ignore_value=ignore_value,
-        channel_axis=channel_axis,
-        per_axis=per_axis,
-        independent_axis=independent_axis,
-        background_radius=background_radius,
-        objects=objects,
-        spatial_radius=spatial_radius,
-        spacing=spacing,
-        device=device,
-    )
-    voxels = _checked(image, mask, options)
-    model, (prepared,) = _fitted([voxels], options)
-    return Result(model.label(prepared), model, voxels.image, mask)
+    named = {name: value for name, value in locals().items() if name not in ("image", "options")}
+    settings = Settings.of(**named, **options)
+    with taking_notes() as notes:
+        result = Result.of(scan_of(image, settings), settings, notes)
+    warn_of(notes)
+    return result
 
 
-def fit(
-    image: Array, n_classes: int | None = None, *, mask: Array | None = None, **options: Any
-) -> Model:
+def fit(image: Source, n_classes: int | None = None, **options: Any) -> Model:
     """Find an image's classes without labelling it. Takes the options of `segment`.
 
     Examples
     --------
+    >>> import numpy as np
     >>> model = fit(np.array([10, 11, 12, 200, 202]))
     >>> model.apply(np.array([15, 190]))
     array([1, 2], dtype=uint8)
     """
-    settings = Options(n_classes=n_classes, **options)
-    return _fitted([_checked(image, mask, settings)], settings)[0]
+    settings = Settings.of(n_classes=n_classes, **options)
+    with taking_notes() as notes:
+        model, _ = fit_scans([scan_of(image, settings)], settings)
+    warn_of(notes)
+    return model
 
 
 def fit_many(
-    images: Sequence[Array], *, masks: Sequence[Array | None] | None = None, **options: Any
+    images: Iterable[Source],
+    *,
+    masks: "Iterable[Source | None] | None" = None,
+    sample: bool = False,
+    **options: Any,
 ) -> Model:
     """One model for several images, which may differ in shape. Takes the options of `segment`.
 
+    With `sample`, only 16 blocks of each large image are read, as a preview.
+
     Examples
     --------
+    >>> import numpy as np
     >>> fit_many([np.array([10, 11, 200]), np.array([[12, 202]])]).counts
     array([3, 2])
     """
-    settings = Options(**options)
-    masks = [None] * len(images) if masks is None else masks
-    if not len(images) or len(masks) != len(images):
+    if is_path(images):
+        raise GpumsError("fit_many takes several images: put the path in a list, or use fit")
+    settings, images = Settings.of(**options), list(images)
+    masks = [settings.reading.mask] * len(images) if masks is None else list(masks)
+    if not images or len(masks) != len(images):
         raise GpumsError(f"fit_many got {len(images)} images and {len(masks)} masks")
-    dtypes = [as_array(image, "image").dtype for image in images]
-    common = np.result_type(*set(dtypes))
-    sources = []
-    for image, dtype, mask in zip(images, dtypes, masks, strict=True):
-        same = dtype.newbyteorder("=") == common.newbyteorder("=")
-        sources.append(_checked(image if same else _cast(image, common), mask, settings))
-    if len({(source.fit_shape, source.channels) for source in sources}) > 1:
-        raise GpumsError("the images differ in their channels, or in their length along per_axis")
-    return _fitted(sources, settings)[0]
-
-
-def _cast(image: Array, dtype: np.dtype) -> Array:
-    if isinstance(image, np.memmap):
-        from gpums.blocks.lazy import as_dask
-
-        image = as_dask(image)
-    return (image if np.ma.isMaskedArray(image) else as_array(image, "image")).astype(dtype)
-
-
-def _checked(image: Array, mask: Array | None, options: Options) -> Voxels:
-    return voxels_of(
-        image,
-        mask=mask,
-        ignore_value=options.ignore_value,
-        fit_axes=options.fit_axes,
-        channel_axis=options.channel_axis,
-        device=options.device,
-    )
-
-
-def _fitted(sources: list[Voxels], options: Options) -> tuple[Model, list[Voxels]]:
-    """The model, and the sources as it sees them."""
-    first = sources[0]
-    steps, fits, prepared = fit_stages(sources, options)
-    model = Model(
-        fits,
-        first.fit_axes,
-        first.fit_shape,
-        -1 if first.channel_axis == first.image.ndim - 1 else first.channel_axis,
-        None if first.ignore is None else first.ignore.item(),
-        steps,
-    )
-    if model.n_classes == 1 and options.n_classes is None:
-        message = "only one class was found; to split it anyway, set n_classes (--classes)"
-        warnings.warn(message, GpumsWarning, stacklevel=3)
-    return model, prepared
+    with taking_notes() as notes:
+        scans = open_scans(images, masks, settings)
+        model, _ = fit_scans(sampled(scans) if sample else scans, settings)
+    warn_of(notes)
+    return model

@@ -12,6 +12,10 @@ class GpumsWarning(UserWarning):
     """A result that deserves a second look."""
 
 
+# Any other error is a fault of the program or a kernel, and keeps its traceback.
+EXPECTED_ERRORS = (GpumsError, OSError, MemoryError)
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

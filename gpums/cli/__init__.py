@@ -8,8 +8,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from gpums.base.errors import EXPECTED_ERRORS
 from gpums.cli.arguments import parse
-from gpums.cli.console import EXPECTED_ERRORS, plain_warnings, say_error
+from gpums.cli.console import plain_warnings, progress, say_error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _take_over_process()
     try:
-        with plain_warnings():
+        with plain_warnings(), progress():
             code = importlib.import_module(f"gpums.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
         return code

@@ -5,18 +5,13 @@ import shlex
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from gpums.api.selection import CLASS_NAMES
+from gpums.base.text import printable
 from gpums.base.version import __version__
-from gpums.cli.console import printable
-from gpums.cli.list_options import check_strays, joined
+from gpums.cli.list_options import ListOf, Once, OptionalFile, check_strays, paths_of, placed
+from gpums.io.readers.calibration import unit_name
 
 FORMATS = ("ome.tif", "tif", "ome.zarr", "zarr", "nii.gz", "nii", "png", "npy")
-# Options by what they decide. Their values go into the output's record.
-READING = ("image", "axes", "spacing", "shape", "dtype", "channel", "joint", "mask", "ignore_value")
-FITTING = (
-    *("classes", "boundaries", "bandwidth", "cca_start", "cca_step", "cca_threshold"),
-    *("per_slice", "per_time", "background_radius", "objects", "spatial_radius"),
-)
-LABELLING = ("model", "thresholds", "merge", "select", "values")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,12 +24,25 @@ def _number(text: str) -> float:
     return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
 
 
-def _list_of(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]:
-    def convert(text: str) -> list[Any]:
-        return [kind(part) for part in text.replace(",", " ").split() or [text]]
+def _items(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    return lambda text: [kind(part) for part in text.replace(",", " ").split() or [text]]
 
-    convert.__name__ = name  # for argparse's message
-    return convert
+
+def _is_numbers(word: str) -> bool:
+    return not word.strip(" 0123456789.,+-ex×") and any(c.isdigit() or c in "x×" for c in word)
+
+
+def _is_step(word: str) -> bool:
+    unit = word.lower().lstrip("0123456789.,+-e×xyz=").rstrip(",")
+    return not unit or unit_name(unit) is not None
+
+
+def _class(word: str) -> int | str:
+    return word.lower() if word.lower() in CLASS_NAMES else int(word)
+
+
+def _is_classes(word: str) -> bool:
+    return all(part.isdecimal() or part in ("", *CLASS_NAMES) for part in word.split(","))
 
 
 def _extension(text: str) -> str:
@@ -42,7 +50,13 @@ def _extension(text: str) -> str:
 
 
 _number.__name__ = "number"
-_CLASSES = _list_of(int, "list of classes")
+SELECT: dict[str, Any] = {
+    "action": ListOf,
+    "fits": _is_classes,
+    "convert": _items(_class),
+    "metavar": "K[,L]",
+}
+SPACING: dict[str, Any] = {"action": ListOf, "fits": _is_step, "metavar": "Z,Y,X"}
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -69,31 +83,44 @@ def parse(words: list[str]) -> argparse.Namespace:
     return parser.parse_args(words or ["--help"])
 
 
-def _parse_command(parser: argparse.ArgumentParser, name: str, words: list[str]) -> Any:
+def _parse_command(
+    parser: argparse.ArgumentParser, name: str, words: list[str]
+) -> argparse.Namespace:
+    if "" in words:  # an unset shell variable, which as a path would be this folder
+        parser.error("an argument is empty")
+    # Unlike the top parser, this allows options between the inputs and the output.
+    arguments = parser.parse_intermixed_args(placed(words))
+    if "paths" not in arguments:
+        return arguments
+    paths = paths_of(arguments)
+    saves_json = arguments.json not in (None, "-")
+    if name == "fit" and saves_json and not any(path.lower().endswith(".json") for path in paths):
+        paths, arguments.json = [*paths, arguments.json], "-"  # `fit IN --json M.json`
+    if len(paths) < 2:
+        parser.error("give an input and an output")
     try:
-        # Unlike the top parser, this allows options between the inputs and the output.
-        arguments = parser.parse_intermixed_args(joined(words, name))
-        if "inputs" in arguments:
-            check_strays(words, [*arguments.inputs, arguments.output])
+        check_strays(words, paths)
     except ValueError as error:
         parser.error(str(error))
+    *arguments.inputs, arguments.output = paths
     return arguments
 
 
 def _segment(parser: argparse.ArgumentParser) -> None:
     parser.usage = "gpums segment IN OUT [options]\n       gpums segment IN... OUTDIR [options]"
-    _inputs(parser)
-    parser.add_argument(
-        "output",
-        metavar="OUT",
-        help="a .tif, .zarr, .nii.gz, .nii, .png or .npy; for a batch, a folder",
-    )
+    _paths(parser, "a .tif, .zarr, .nii.gz, .nii, .png or .npy; for a batch, a folder")
     add = _classes(parser)
-    add("--model", metavar="M.json", help="use the classes from `gpums fit`, or of earlier labels")
+    add(
+        "--model",
+        action=Once,
+        metavar="M.json",
+        help="use the classes from `gpums fit`, or of earlier labels",
+    )
     add(
         "--thresholds",
-        type=_list_of(_number, "list of numbers"),
-        action="extend",
+        action=ListOf,
+        fits=_is_numbers,
+        convert=_items(_number),
         metavar="A,B",
         help="split at these values; a voxel on a threshold is in the lower class",
     )
@@ -102,10 +129,8 @@ def _segment(parser: argparse.ArgumentParser) -> None:
     add = _results(parser)
     add(
         "--select",
-        type=_CLASSES,
-        action="extend",
-        metavar="K[,L]",
-        help="write 1 in these classes, 0 elsewhere",
+        **SELECT,
+        help="write 1 in these classes, 0 elsewhere: numbers, darkest, brightest or foreground",
     )
     add(
         "--values",
@@ -125,15 +150,13 @@ def _segment(parser: argparse.ArgumentParser) -> None:
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     parser.usage = "gpums fit IN... M.json [options]"
-    _inputs(parser)
-    parser.add_argument("output", metavar="M.json", help="the model, for `gpums segment --model`")
+    _paths(parser, "the model, for `gpums segment --model`")
     add = _classes(parser)
     add("--sample", action="store_true", help="fit on 16 blocks of each large input, as a preview")
     _preparation(parser)
     _reading(parser)
     _results(parser)
     _running(parser)
-    parser.set_defaults(model=None, thresholds=None, select=None, values=None, skip_existing=False)
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -143,12 +166,13 @@ def _demo(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
 
-def _inputs(parser: argparse.ArgumentParser) -> None:
+def _paths(parser: argparse.ArgumentParser, output: str) -> None:
     parser.add_argument(
-        "inputs",
-        nargs="+",
-        metavar="IN",
-        help="an image file or Zarr store; a folder or a quoted pattern is one stack of slices",
+        "paths",
+        nargs="*",
+        metavar="IN... OUT",
+        help="IN is an image file or Zarr store; a folder or a quoted pattern is one stack of "
+        f"slices. OUT is {output}",
     )
 
 
@@ -157,16 +181,25 @@ def _classes(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add(
         "--classes",
         "--n-classes",
+        dest="n_classes",
         type=int,
         metavar="K",
         help="how many; by default the data decide",
     )
     add(
         "--merge",
-        type=_CLASSES,
-        action="append",
+        action=ListOf,
+        fits=_is_numbers,
+        convert=lambda text: [_items(int)(text)],
         metavar="K,L",
         help="join these classes; may be repeated, with the numbers from before any merge",
+    )
+    add(
+        "--no-context",
+        dest="context",
+        action="store_const",
+        const=False,
+        help="use the histogram alone, not the neighbourhood",
     )
     add("--per-slice", action="store_true", help="thresholds of its own for each plane")
     add("--per-time", action="store_true", help="thresholds of its own for each time point")
@@ -191,22 +224,48 @@ def _preparation(parser: argparse.ArgumentParser) -> None:
 
 def _reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading").add_argument
-    add("--mask", metavar="FILE", help="use only the voxels where this image is not 0")
-    add("--ignore-value", type=_number, metavar="V", help="leave out voxels of this value")
-    add("--channel", metavar="C", help="only this channel: a name, or a number from 0")
-    add("--image", metavar="I", help="which image of a container: a name, or a number from 0")
+    add("--mask", action=Once, metavar="FILE", help="use only the voxels where this image is not 0")
+    add(
+        "--ignore-value",
+        action=Once,
+        type=_number,
+        metavar="V",
+        help="leave out voxels of this value",
+    )
+    add("--channel", action=Once, metavar="C", help="only this channel: a name, or a number from 0")
+    add(
+        "--image",
+        dest="series",
+        action=Once,
+        metavar="I",
+        help="which image of a container: a name, or a number from 0",
+    )
     add("--axes", metavar="ZYX", help="override the axes: T, C, Z, Y, X, and S for colour")
-    add("--spacing", metavar="Z,Y,X", help="override the voxel size, such as 2,0.5,0.5um")
-    add("--shape", metavar="Z,Y,X", help="of a headerless raw file")
+    add("--spacing", **SPACING, help="override the voxel size, such as 2,0.5,0.5um")
+    add(
+        "--shape", action=ListOf, fits=_is_numbers, metavar="Z,Y,X", help="of a headerless raw file"
+    )
     add("--dtype", metavar="TYPE", help="of a headerless raw file, such as uint16 or '>u2'")
 
 
 def _results(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = parser.add_argument_group("results").add_argument
-    add("--json", nargs="?", metavar="R.json", help="the table and model as JSON: print or save")
-    add("--csv", nargs="?", metavar="T.csv", help="the class table as CSV: print or save")
+    add(
+        "--json",
+        action=OptionalFile,
+        nargs="?",
+        metavar="R.json",
+        help="the table and model as JSON: print or save",
+    )
+    add(
+        "--csv",
+        action=OptionalFile,
+        nargs="?",
+        metavar="T.csv",
+        help="the class table as CSV: print or save",
+    )
     add("--report", metavar="R.html", help="save a page with the histogram, overlays and table")
-    add("--overwrite", action="store_true", help="replace earlier results; never an input")
+    add("--overwrite", action="store_true", help="replace what gpums wrote; never an image")
     return add
 
 
@@ -222,11 +281,3 @@ def _running(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long to wait for the scheduler (5); its first worker gets 6 times as long",
     )
-
-
-def given(arguments: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    """Those of the named options that the user set, by their flags."""
-    values = {"--" + name.replace("_", "-"): getattr(arguments, name) for name in names}
-    return {
-        flag: value for flag, value in values.items() if value is not None and value is not False
-    }

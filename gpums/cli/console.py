@@ -3,39 +3,32 @@
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
-from gpums.base.errors import GpumsError, GpumsWarning
+from gpums.base.errors import GpumsWarning
+from gpums.base.notes import is_taking_notes, note
+from gpums.base.phases import current_phase
+from gpums.base.text import cause_of, printable
 from gpums.blocks.progress import watcher
 
-# Any other error is a fault of the program or a kernel, and keeps its traceback.
-EXPECTED_ERRORS = (GpumsError, OSError, MemoryError)
 _QUIET_SECONDS = 1.0  # a shorter pass shows no progress
 _LOG_SECONDS = 10.0
-
-_noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
-
-
-def printable(text: object) -> str:
-    """One line that cannot steer a terminal, whatever a file's name or metadata holds."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def say(text: str) -> None:
     sys.stderr.write(printable(text) + "\n")
 
 
-def cause_of(error: BaseException | str) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)
+def put(text: str) -> None:
+    """Write to stdout, whatever its encoding."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def say_error(error: BaseException | str) -> None:
-    say(f"error: {cause_of(error)}")
+    say(f"error: {error if isinstance(error, str) else cause_of(error)}")
 
 
 @contextmanager
@@ -48,50 +41,43 @@ def plain_warnings() -> Iterator[None]:
         def show(message: Any, category: type[Warning], *place: Any) -> None:
             if not issubclass(category, GpumsWarning):
                 usual(message, category, *place)
-            elif (notes := _noted.get()) is None:
+            elif is_taking_notes():
+                note(str(message))
+            else:
                 say(f"warning: {message}")
-            elif str(message) not in notes:
-                notes.append(str(message))
 
         warnings.showwarning = show  # type: ignore[assignment]
         yield
 
 
 @contextmanager
-def taking_notes() -> Iterator[list[str]]:
-    notes: list[str] = []
-    token = _noted.set(notes)
-    try:
-        yield notes
-    finally:
-        _noted.reset(token)
-
-
-@contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+def progress() -> Iterator[None]:
     """Show the block-wise passes within: as a bar on a terminal, and as plain lines in a log."""
-    title, began = printable(title), time.monotonic()
-    logged, passes = began - _LOG_SECONDS + _QUIET_SECONDS, 0
+    title, began, logged, passes = "", 0.0, 0.0, 0
     bar: Any = None
 
     def show(done: int, total: int) -> None:
-        nonlocal bar, logged, passes
+        nonlocal bar, began, logged, passes, title
         now = time.monotonic()
+        if title != current_phase.get():
+            title, began, passes = current_phase.get(), now, 0
+            logged = now - _LOG_SECONDS + _QUIET_SECONDS
         passes += not done
-        name = f"{title}, pass {passes}" if passes > 1 else title
+        name = printable(f"{title}, pass {passes}" if passes > 1 else title)
         if not sys.stderr.isatty():
             if now - logged >= _LOG_SECONDS and done:
                 logged = now
                 say(f"{name}: {done / total:.0%} ({done} of {total}) after {now - began:.0f} s")
-        elif now - began >= _QUIET_SECONDS:
+        elif done < total and now - began >= _QUIET_SECONDS:
             bar = bar or _started_bar()
-            if not done:
-                bar.reset(bar.task_ids[0])
             bar.update(bar.task_ids[0], completed=done, total=total, description=name)
+        elif bar:  # the pass is over, and results may be printed next
+            bar.stop()
+            bar = None
 
     token = watcher.set(show)
     try:
-        yield show
+        yield
     finally:
         watcher.reset(token)
         if bar:

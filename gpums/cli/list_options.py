@@ -1,57 +1,97 @@
-"""Spellings that argparse would misread, put into the form `--option=value`."""
+"""Options whose values may be several words or none, as in `--merge 2 3 IN OUT` and `--csv IN OUT`.
 
-import re
-from collections.abc import Sequence
+argparse hands such an option every word up to the next option. Those not its own are paths.
+"""
+
+import argparse
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
-_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
-_UNIT = r"([pnuµμmck]m|microns?|angstroms?|å)"
-# What can follow a list's first word, as in `--merge 2 3`.
-_LIST_ITEMS = {
-    "--merge": r"[\d,]+",
-    "--select": r"[\d,]+",
-    "--shape": r"[\d,]+|[x×]",
-    "--thresholds": rf"({_NUMBER},?)+",
-    "--spacing": rf"(([zyx]=)?{_NUMBER}{_UNIT}?,?)+|{_UNIT}|[x×]",
-}
-_SINGLE = ("--channel", "--image", "--mask", "--ignore-value", "--model")
 _TABLE_SUFFIXES = (".csv", ".json", ".tsv", ".txt", ".xls", ".xlsx")
 
 
-def joined(words: Sequence[str], command: str) -> list[str]:
-    """Raises ValueError where the words have two meanings, or one would be dropped."""
-    if "" in words:  # an unset shell variable, which as a path would be this folder
-        raise ValueError("an argument is empty")
-    flags = [word.partition("=")[0] for word in words]
-    if twice := next((flag for flag in _SINGLE if flags.count(flag) > 1), None):
-        raise ValueError(f"{twice} can be given only once")
-    # In `fit IN --json M.json`, the file is the model.
-    only_model = command == "fit" and sum(word.lower().endswith(".json") for word in words) == 1
-    result, rest = [], list(words[::-1])
-    while rest:
-        word, following = rest.pop(), rest[-1] if rest else "--"
-        if word in ("--csv", "--json"):
-            suffix = Path(following).suffix.lower()
-            is_file = suffix in _TABLE_SUFFIXES and not (only_model and suffix == ".json")
-            takes = following == "-" or (is_file and following[:2] != "--")
-            word += f"={rest.pop() if takes else '-'}"
-        elif word in (*_LIST_ITEMS, "--ignore-value") and following[:2] != "--":
-            word += f"={_value(word, rest)}"  # which may start with a minus
-        result.append(word)
-    return result
+class Word(str):
+    """A word that knows its place in the command line."""
+
+    place: int
 
 
-def _value(flag: str, rest: list[str]) -> str:
-    """Take an option's words off the end of `rest`."""
-    items = [rest.pop()]
-    while rest and flag in _LIST_ITEMS and re.fullmatch(_LIST_ITEMS[flag], rest[-1], re.I):
-        if Path(word := rest.pop()).exists():
-            raise ValueError(
-                f"{word} could be a path or part of {flag}: write ./{word} for the path, "
+def placed(words: Sequence[str]) -> list[str]:
+    """The words with their places. A space keeps argparse from taking -5,80 for an option."""
+    marked = [
+        Word(" " * (word[:1] == "-" and word[1:2] in set("0123456789.")) + word) for word in words
+    ]
+    for place, word in enumerate(marked):
+        word.place = place
+    return list(marked)
+
+
+def paths_of(arguments: argparse.Namespace) -> list[str]:
+    """The positional words and those that options handed back, in the order of the line."""
+    words = [*vars(arguments).pop("paths"), *vars(arguments).pop("handed_back", ())]
+    return [str(word) for word in sorted(words, key=lambda word: word.place)]
+
+
+def _hand_back(arguments: argparse.Namespace, words: Sequence[str]) -> None:
+    vars(arguments).setdefault("handed_back", []).extend(words)
+
+
+class Once(argparse.Action):
+    """An option that must not be repeated, since one of its values would be dropped."""
+
+    def __call__(self, parser: Any, arguments: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(arguments, self.dest) is not None:
+            parser.error(f"{flag} can be given only once")
+        setattr(arguments, self.dest, value)
+
+
+class OptionalFile(argparse.Action):
+    """`--csv T.csv` saves, and `--csv` alone prints. It takes `nargs="?"`."""
+
+    def __call__(self, parser: Any, arguments: Any, word: Any, flag: str | None = None) -> None:
+        if word not in (None, "-") and Path(word).suffix.lower() not in _TABLE_SUFFIXES:
+            given_with_equals = not isinstance(word, Word)
+            if not given_with_equals:
+                _hand_back(arguments, [word])
+                word = None
+        setattr(arguments, self.dest, word or "-")
+
+
+class ListOf(argparse.Action):
+    """Takes its first word, and those after it that `fit`. Each repeat adds to the list.
+
+    `convert` turns the words, joined by spaces, into items. Without it they stay one text.
+    """
+
+    def __init__(
+        self,
+        fits: Callable[[str], bool],
+        convert: Callable[[str], list[Any]] | None = None,
+        **keywords: Any,
+    ) -> None:
+        super().__init__(nargs="+", **keywords)
+        self.fits, self.convert = fits, convert
+
+    def __call__(self, parser: Any, arguments: Any, words: Any, flag: str | None = None) -> None:
+        more = list(takewhile(self.fits, words[1:]))
+        if both := next((word for word in more if Path(word).exists()), None):
+            parser.error(
+                f"{both} could be a path or part of {flag}: write ./{both} for the path, "
                 "or the values as one word"
             )
-        items.append(word)
-    return " ".join(items)
+        _hand_back(arguments, words[1 + len(more) :])
+        text = " ".join([words[0], *more])
+        try:
+            value = (
+                [*(getattr(arguments, self.dest) or ()), *self.convert(text)]
+                if self.convert
+                else text
+            )
+        except ValueError:
+            parser.error(f"{flag} takes {self.metavar}, not {text.strip()}")
+        setattr(arguments, self.dest, value)
 
 
 def check_strays(words: Sequence[str], paths: Sequence[str]) -> None:
@@ -62,6 +102,7 @@ def check_strays(words: Sequence[str], paths: Sequence[str]) -> None:
     if not 2 <= leading < len(paths) or paths[-1].endswith("/") or Path(paths[-1]).is_dir():
         return
     last, stray = paths[leading - 1 : leading + 1]
-    if read_record(Path(last)) or not (Path(last).exists() or re.search(r"[*?[]|://", last)):
+    is_pattern = "://" in last or any(mark in last for mark in "*?[")
+    if read_record(Path(last)) or not (Path(last).exists() or is_pattern):
         state = "holds labels" if Path(last).exists() else "does not exist"
         raise ValueError(f"{last} {state}: if it is the output, {stray} is a word too many")

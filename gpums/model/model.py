@@ -4,7 +4,6 @@ import json
 import math
 import operator
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -15,11 +14,15 @@ import numpy as np
 
 from gpums.backend.types import Array
 from gpums.base.atomic import write_text
-from gpums.base.errors import GpumsError, GpumsWarning
+from gpums.base.errors import GpumsError
+from gpums.base.notes import note
 from gpums.blocks.inputs import voxels_of
 from gpums.blocks.voxels import Voxels
+from gpums.io.scan import Reading, Scan, Source, names_its_axes, open_scan
+from gpums.io.write import output_suffix
 from gpums.method.bandwidth import Sweep
 from gpums.model import saved_form
+from gpums.model.matching import match
 from gpums.stages.grey.count import summarise
 from gpums.stages.grey.fit import LevelFit
 from gpums.stages.options import Spacing
@@ -99,6 +102,11 @@ class Model:
         return self._only_fit.sweep
 
     @property
+    def decisions(self) -> list[str]:
+        """What is done to an image besides its division into classes, a line each."""
+        return [line for step in self.preparation for line in step.decisions()]
+
+    @property
     def fit_letters(self) -> str:
         """The names of `fit_axes`, if the axes have names."""
         return "".join(self.axes[axis] for axis in self.fit_axes) if self.axes else ""
@@ -162,11 +170,24 @@ class Model:
             )
         return replace(self, fits=tuple(fit.merge(sorted(set(classes))) for fit in self.fits))
 
+    def merge_groups(self, groups: Sequence[Sequence[int]]) -> "Model":
+        """`merge` for each group, all with the numbers from before any merge."""
+        model, now = self, {label: label for label in range(1, self.n_classes + 1)}
+        for group in groups:
+            self.merge(*group)  # so that a complaint has the user's numbers
+            first, *gone = sorted({now[label] for label in group})
+            model = model.merge(first, *gone) if gone else model
+            now = {
+                label: first if at in gone else at - sum(other < at for other in gone)
+                for label, at in now.items()
+            }
+        return model
+
     def apply(
         self,
-        image: Array,
+        image: Source,
         *,
-        mask: Array | None = None,
+        mask: "Source | None" = None,
         ignore_value: float | None = None,
         spacing: Spacing = None,
         device: str = "auto",
@@ -174,23 +195,36 @@ class Model:
         """The labels of `image` under these classes, after the same preparation.
 
         `ignore_value` and `spacing` default to the fit's. Data far outside the fitted range gives
-        a warning.
+        a warning. A path, an `Image` or an xarray is matched by the names of its axes.
         """
+        if names_its_axes(image):
+            model, scan = self._matched(image, mask, ignore_value)
+            return scan.restored(
+                model.apply(scan.data, **_seen(scan), spacing=spacing, device=device)
+            )
         voxels = self.prepared(image, mask, ignore_value, device, spacing)
         labels = self.label(voxels)
         self._warn_if_far(voxels)
         return labels
 
+    def _matched(
+        self, image: Source, mask: "Source | None", ignore_value: float | None
+    ) -> tuple["Model", Scan]:
+        return match(self, open_scan(image, Reading(mask=mask, ignore_value=ignore_value)))
+
     def recount(
         self,
-        image: Array,
+        image: Source,
         *,
-        mask: Array | None = None,
+        mask: "Source | None" = None,
         ignore_value: float | None = None,
         spacing: Spacing = None,
         device: str = "auto",
     ) -> "Model":
         """The same classes, with `counts` taken on `image`."""
+        if names_its_axes(image):
+            model, scan = self._matched(image, mask, ignore_value)
+            return model.recount(scan.data, **_seen(scan), spacing=spacing, device=device)
         voxels = self.prepared(image, mask, ignore_value, device, spacing)
         channel_axis = math.inf if voxels.channel_axis is None else voxels.channel_axis
         fit_axes = tuple(axis - (axis > channel_axis) for axis in voxels.fit_axes)
@@ -245,11 +279,9 @@ class Model:
                 if share > _FAR_SHARE
                 else "nearly all sampled voxels lie"
             )
-            warnings.warn(
+            note(
                 f"{where} outside the range that the model saw "
                 f"({low.min():g} to {high.max():g}, {self.fits[0].dtype}); fit this image afresh",
-                GpumsWarning,
-                stacklevel=3,
             )
 
     def to_dict(self) -> saved_form.Saved:
@@ -263,6 +295,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. An existing file stays whole until the new one is."""
+        if output_suffix(Path(path)):
+            raise GpumsError(f"a model is saved as JSON, and {path} is the name of an image")
         write_text(path, json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
 
     @classmethod
@@ -273,3 +307,7 @@ class Model:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise GpumsError(f"cannot load the model {path}: {cause}") from error
+
+
+def _seen(scan: Scan) -> dict[str, Any]:
+    return {"mask": scan.mask, "ignore_value": scan.ignore_value}

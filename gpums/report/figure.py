@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.figure import Figure, FigureBase
 
 from gpums.report.charts import draw_fit, draw_profiles
 from gpums.report.sample import Scene
 from gpums.report.slices import draw_slices, slices_height
-
-if TYPE_CHECKING:
-    from gpums.api.result import Result
 
 WIDTH = 11.0  # inches
 
@@ -51,7 +48,6 @@ def compose(rows: list[Row]) -> Figure:
     return figure
 
 
-def plot_result(result: "Result") -> Figure:
+def plot_scene(scene: Scene) -> Figure:
     """Slices with labels, the histogram and γ sweep, and class shares through a stack."""
-    scene = Scene.of(result.image, result.model, labels=result.labels, mask=result.mask)
     return compose(picture_rows(scene))

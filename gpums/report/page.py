@@ -93,6 +93,8 @@ def render_report(
         sections.append(f'<section class="notes"><ul>{items}</ul></section>')
     if table:
         sections.append(_section("Classes", _table(table, model.n_classes)))
+    if decisions := "".join(_tag("li", line) for line in model.decisions):
+        sections.append(_section("What was decided", f"<ul>{decisions}</ul>"))
     for channel in range(min(channels, MAX_CHANNELS)):
         heading, view = "Pictures", scene
         if channels > 1:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from gpums.base.errors import GpumsError
 from gpums.method.bandwidth import CCA, check_bandwidth, is_positive
@@ -18,6 +18,8 @@ class Options:
     n_classes: int | None = None
     bandwidth: CCA | float = CCA()  # noqa: RUF009
     boundaries: str = "auto"
+    context: Literal["auto", False] = "auto"
+    thresholds: Sequence[float] | None = None  # of the prepared values, in place of a fit
     ignore_value: float | None = None
     channel_axis: int | None = None
     per_axis: int | Sequence[int] | None = None
@@ -30,6 +32,8 @@ class Options:
 
     def __post_init__(self) -> None:
         check_bandwidth(self.bandwidth)
+        if self.context is not False and self.context != "auto":
+            raise GpumsError(f"context must be 'auto' or False, not {self.context!r}")
         choices = {"boundaries": ("auto", "valleys"), "objects": ("auto", "bright", "dark")}
         for name, allowed in choices.items():
             if not isinstance(value := getattr(self, name), str) or value not in allowed:

@@ -1,7 +1,9 @@
 """The list of stages, and the order in which they are fitted."""
 
+import math
 from typing import NamedTuple, TypeAlias
 
+from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
 from gpums.stages.colour.fit import ChannelFit
 from gpums.stages.colour.solve import fit_channels
@@ -30,5 +32,10 @@ class Fitted(NamedTuple):
 def fit_stages(sources: list[Voxels], options: Options) -> Fitted:
     """Every stage that `options` and the data call for, fitted to all `sources` together."""
     steps, prepared = plan_steps(sources, options)
+    if options.thresholds is not None:
+        if prepared[0].channel_axis is not None:
+            raise GpumsError("the image is in colour and thresholds are grey: pick a --channel")
+        given = LevelFit.from_thresholds(options.thresholds)
+        return Fitted(steps, (given,) * math.prod(prepared[0].fit_shape), prepared)
     solve = fit_levels if prepared[0].channel_axis is None else fit_channels
     return Fitted(steps, tuple(solve(prepared, options)), prepared)

@@ -29,3 +29,7 @@ class Step(Stage, ABC):
     def at_index(self, axis: int, index: int) -> "Step":
         """The step for the image's part at `index` along the fit axis `axis`."""
         return self
+
+    def decisions(self) -> list[str]:
+        """What the step does, in lines for users."""
+        return []

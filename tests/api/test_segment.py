@@ -196,7 +196,7 @@ def test_one_class_says_so():
         (np.ones(5, complex), {}, "complex"),
         (np.array(["a"]), {}, "real numbers"),
         ([[1], [2, 3]], {}, "rectangular"),
-        ("stack.tif", {}, "not a path"),
+        ("stack.tif", {}, "stack.tif does not exist"),
         (np.ones(5), {"ignore_value": 1}, "ignore_value"),
         (IMAGE, {"ignore_value": "0"}, "ignore_value"),
         (IMAGE, {"mask": np.zeros(50)}, "outside the mask"),

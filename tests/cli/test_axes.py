@@ -171,7 +171,7 @@ def test_padding_is_left_out_beside_an_ignored_value(gpums, any_size, monkeypatc
     def padded(path, **options):
         return replace(read_image(path, **options), padding={"a.npy": 1, "b.npy": 2}[path])
 
-    monkeypatch.setattr("gpums.cli.scan.read_image", padded)
+    monkeypatch.setattr("gpums.io.scan.read_image", padded)
     image, truth = phantom((30, 30))
     image[0], truth[:2] = 0, 0
     for name, padding in (("a.npy", 1), ("b.npy", 2)):

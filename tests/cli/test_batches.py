@@ -47,7 +47,7 @@ def test_skip_existing_goes_on_and_keeps_the_table_whole(gpums):
     before = Path("out/a_labels.ome.tif").stat()
     assert gpums("segment a.tif b.tif out --skip-existing --csv") == whole
     assert Path("out/a_labels.ome.tif").stat().st_ino == before.st_ino
-    gpums("segment a.tif b.tif out --skip-existing --classes 2")
+    gpums("segment a.tif b.tif out --skip-existing --classes 2", code=1)
     assert "other settings" in gpums.err
 
 
@@ -73,7 +73,7 @@ def test_one_model_for_all(gpums):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_many_small_files_keep_their_order_warnings_and_errors(gpums, monkeypatch):
-    monkeypatch.setattr("gpums.cli.processes.cpu_count", lambda: 2)
+    monkeypatch.setattr("gpums.api.processes.cpu_count", lambda: 2)
     cases = [phantom((30, 30), seed=seed) for seed in range(40)]
     cases[3] = cases[30] = np.ones((9, 9)), np.ones((9, 9))
     names = [f"{number}.npy" for number in range(41)]
@@ -102,12 +102,33 @@ def test_the_same_glob_again_passes_over_its_own_results(gpums):
     assert sorted(contents()) == ["a.tif", "a_labels.ome.tif", "b.tif", "b_labels.ome.tif"]
 
 
-def test_skipping_labels_of_a_refitted_model_is_noted(gpums):
+def test_skipping_labels_of_a_refitted_model_is_refused(gpums):
     save("a.tif", phantom((20, 24))[0])
     gpums("fit a.tif m.json --classes 2")
     gpums("segment a.tif out --model m.json")
     gpums("segment a.tif out --model m.json --skip-existing")
     assert not gpums.err
     gpums("fit a.tif m.json --overwrite")
-    gpums("segment a.tif out --model m.json --skip-existing")
+    gpums("segment a.tif out --model m.json --skip-existing", code=1)
     assert "another model" in gpums.err
+
+
+@pytest.mark.parametrize("changed", ["a.tif", "mask.tif", "stack/2.tif"])
+def test_labels_of_a_changed_input_or_mask_are_not_skipped(gpums, changed):
+    scans("a.tif", "mask.tif", "stack/1.tif", "stack/2.tif")
+    line = f"segment {'stack' if 'stack' in changed else 'a.tif'} out.npy --mask mask.tif"
+    gpums(line)
+    assert gpums.json(f"{line} --skip-existing")["skipped"]
+    save(changed, phantom((24, 32), seed=9)[0])
+    gpums.refuses(f"{line} --skip-existing", "last changed")
+
+
+def test_a_class_number_needs_equal_classes_in_a_batch(gpums):
+    three, same = scans("a.tif", "c.tif")
+    image, two = phantom((24, 32), (40, 200))
+    save("b.tif", image)
+    gpums.refuses("segment a.tif b.tif out --select 2", "a.tif has 3 and b.tif has 2")
+    gpums("segment a.tif b.tif out --select brightest --format npy")
+    assert_array_equal([np.load(f"out/{name}_labels.npy") for name in "ab"], [three == 3, two == 2])
+    gpums("segment a.tif c.tif alike --select 2 --format npy")
+    assert_array_equal(np.load("alike/c_labels.npy"), same == 2)

@@ -13,7 +13,6 @@ from numpy.testing import assert_array_equal
 
 from gpums.io.read import read_image
 from gpums.io.readers import source
-from gpums.io.write import read_record
 from gpums.io.writers.partial_store import open_draft
 from gpums.io.writers.shards import ShardedArray
 from tests.cli.support import contents, phantom, save
@@ -60,16 +59,24 @@ def test_a_glob_without_its_output_destroys_nothing(gpums, suffix, count):
         writers[suffix](name, image)
     words = " ".join(names)
     gpums.refuses(f"fit {words} --overwrite", names[-1])
-    # Two files and --overwrite are a deliberate IN OUT.
-    deliberate = count == 2 and suffix != "zarr"
-    gpums.refuses(f"segment {words}" + " --overwrite" * (not deliberate), names[-1])
+    gpums.refuses(f"segment {words} --overwrite", names[-1])
 
 
-def test_overwrite_replaces_a_file_that_another_program_saved(gpums, plane):
+@pytest.mark.parametrize("flag", ["", "--overwrite", "--skip-existing"])
+def test_a_file_that_another_program_saved_is_never_replaced(gpums, plane, flag):
     save("edited.tif", plane)
-    gpums.refuses("segment in.tif edited.tif", "did not write it")
-    gpums("segment in.tif edited.tif --overwrite")
-    assert read_record(Path("edited.tif"))["input"] == "in.tif"
+    gpums.refuses(f"segment in.tif edited.tif {flag}", "did not write it")
+    assert "--overwrite" not in gpums.err
+
+
+@pytest.mark.parametrize(
+    "words", ["'s/*.tif'", "'s/[12].tif'", "s", "in.tif --mask 's/*.tif'", "in.tif --mask s"]
+)
+def test_no_output_lands_among_slices(gpums, words):
+    image = phantom((2, 20, 20))[0]
+    for name, data in {"in.tif": image, "s/1.tif": image[0], "s/2.tif": image[1]}.items():
+        save(name, data)
+    gpums.refuses(f"segment {words} s/labels.tif", "put it elsewhere")
 
 
 @pytest.mark.parametrize("folders", ["s1 s2", "s1 s2 s3"])
@@ -96,6 +103,7 @@ def test_side_files_need_overwrite_too(gpums, plane):
     gpums.refuses("segment in.tif out.tif --csv t.csv", "--overwrite")
     gpums.refuses("segment in.tif out.tif --report r.html", "--overwrite")
     gpums.refuses("fit in.tif scan.json --overwrite", "not a gpums model")
+    gpums.refuses("segment in.tif out.tif --json scan.json --overwrite", "not a gpums model")
 
 
 def run_apart(line, before=""):
@@ -164,7 +172,7 @@ def test_resume_does_only_what_is_left(gpums, series, shards_written, monkeypatc
     interrupt(gpums, shards_written, "segment in.tif out.zarr")
     assert not Path("out.zarr").exists()
     assert not (DRAFT / "store/zarr.json").exists()
-    monkeypatch.setattr("gpums.cli.models.segment", None)  # nor is it fitted again
+    monkeypatch.setattr("gpums.api.result.fit_scans", None)  # nor is it fitted again
     monkeypatch.setattr(source, "IN_MEMORY_BYTES", 0)  # and the blocks come another way
     monkeypatch.setattr(source, "BLOCK_BYTES", 4 * 32 * 32)
     assert_finished(gpums.json("segment in.tif out.zarr"), series)

@@ -103,6 +103,29 @@ def test_select(gpums, any_size, stack):
     assert_array_equal(tifffile.imread("out.tif"), stack[1] != 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [("darkest", [1], [1]), ("brightest", [3], [2]), ("foreground", [2, 3], [2])],
+)
+def test_select_by_name_follows_each_channels_classes(gpums, name, first, second):
+    parts = phantom((24, 32)), phantom((24, 32), (50, 190), 1)
+    save("in.tif", np.stack([part[0] for part in parts]), "CYX")
+    gpums(f"segment in.tif out.npy --select {name}")
+    expected = np.isin(parts[0][1], first), np.isin(parts[1][1], second)
+    assert_array_equal(np.load("out.npy"), expected)
+
+
+def test_thresholds_follow_a_filter(gpums, any_size):
+    truth = np.repeat([[1, 2]], 40, 0).repeat(20, 1)
+    image = np.random.default_rng(0).normal(100 * truth, 25).astype(np.float32)
+    np.save("in.npy", image)
+    rows = gpums.json("segment in.npy out.npy --thresholds 150 --spatial-radius 3")["classes"]
+    labels = np.load("out.npy")
+    assert_array_equal(labels, 1 + (library.mean_shift_filter(image, 3) > 150))
+    assert np.sum(labels != truth) < np.sum(1 + (image > 150) != truth)
+    assert [row["voxels"] for row in rows] == np.bincount(labels.ravel())[1:].tolist()
+
+
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32])
 def test_modes_of_each_channel(gpums, any_size, dtype):
     first, truth = phantom((24, 32), dtype=dtype)
@@ -159,7 +182,7 @@ def test_report(gpums, any_size, stack):
     gpums("segment in.tif out.tif --report r.html --classes 3")
     page = Path("r.html").read_text("utf-8")
     assert "gpums segment in.tif out.tif --report r.html --classes 3" in page
-    assert f"{np.sum(stack[1] == 2) * 0.5:g} µm^3" in page
+    assert f"{np.sum(stack[1] == 2) * 0.5:g} µm³" in page
     assert "data:image/png" in page
 
 
@@ -206,13 +229,13 @@ def test_bad_grammar_gets_one_line(gpums, line):
 
 
 def test_a_program_fault_is_not_hidden(gpums, stack, monkeypatch):
-    monkeypatch.setattr("gpums.cli.models.segment", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("gpums.api.result.fit_scans", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         gpums("segment in.tif out.tif")
 
 
 def test_on_a_gpu(gpums, cuda, any_size, stack):
-    gpums("segment in.tif out.tif --device cuda")
+    assert gpums.json("segment in.tif out.tif --device cuda")["device"] == "cuda:0"
     assert_array_equal(tifffile.imread("out.tif"), stack[1])
 
 

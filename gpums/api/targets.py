@@ -1,9 +1,9 @@
 """Where results go, and what they may replace."""
 
+import glob
 import hashlib
 import json
 import os
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -22,9 +22,13 @@ class Inputs:
 
     def __init__(self, paths: Iterable[str | None]) -> None:
         found = {path: _identity(Path(path)) for path in paths if path}
+        patterns = [path for path, identity in found.items() if not identity]
+        slices = {match: pattern for pattern in patterns for match in glob.glob(pattern)}  # noqa: PTH207
+        found |= {match: _identity(Path(match)) for match in slices}
         self._names = {identity: path for path, identity in found.items() if identity}
         self._paths = [Path(path) for path, identity in found.items() if identity]
         self._any_folder = any(path.is_dir() for path in self._paths)
+        self._slice_folders = {Path(m).resolve().parent: pattern for m, pattern in slices.items()}
 
     @cached_property
     def _holders(self) -> set[Path]:
@@ -36,8 +40,10 @@ class Inputs:
             raise GpumsError(f"{target} is an input, and gpums never replaces one")
         if target.is_dir() and target.resolve() in self._holders:
             raise GpumsError(f"{target} holds an input, and gpums never deletes one")
-        if not (self._any_folder and output_suffix(target)):
+        if not (self._any_folder or self._slice_folders) or not output_suffix(target):
             return
+        if pattern := self._slice_folders.get(target.resolve().parent):
+            raise GpumsError(f"{target} would lie among the slices {pattern}: put it elsewhere")
         for depth, folder in enumerate(target.resolve().parents):
             name = self._names.get(_identity(folder) or (0, 0))
             if name and (depth == 0 or holds_zarr(folder)):
@@ -54,15 +60,15 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def is_batch(arguments: Namespace) -> bool:
+def is_batch(inputs: Sequence[str], name: str, extension: str | None) -> bool:
     """Whether OUT is a folder for the results. A glob that lacks its OUT ends here."""
-    name, output = arguments.output, Path(arguments.output)
+    output = Path(name)
     if "://" in name:
         raise GpumsError(f"the output must be on a file system, not at {name}")
     as_folder = name.endswith(("/", os.sep)) or output.is_dir() or not output.suffix
-    if len(arguments.inputs) == 1 and (is_store(output) or not as_folder):
+    if len(inputs) == 1 and (is_store(output) or not as_folder):
         writer_for(output)
-        if arguments.format:
+        if extension:
             raise GpumsError(f"--format is for a batch: the name {name} already gives the format")
         return False
     hint = "did you leave out the output folder?"
@@ -71,8 +77,8 @@ def is_batch(arguments: Namespace) -> bool:
             f"the last argument must be a folder for the results, not {name}: {hint} "
             "For one stack of slices, give their folder or quote the pattern"
         )
-    last, folder = Path(arguments.inputs[-1]).resolve(), output.resolve()
-    alike = len(arguments.inputs) > 1 or last.parent == folder.parent or last.name == folder.name
+    last, folder = Path(inputs[-1]).resolve(), output.resolve()
+    alike = len(inputs) > 1 or last.parent == folder.parent or last.name == folder.name
     if alike and last.is_dir() and folder.is_dir():
         # After a glob of folders of slices, results would end up among the last one's slices.
         for entry in output.iterdir():
@@ -85,6 +91,21 @@ def is_batch(arguments: Namespace) -> bool:
 def input_id(source: str) -> str:
     """Tells inputs of the same name apart, without giving away where they are."""
     return digest(source if "://" in source else str(Path(source).resolve()))
+
+
+def state_of(files: Iterable[str]) -> str:
+    """A digest of the sizes and times of these files, folders and patterns."""
+    states = []
+    for name in files:
+        if Path(name).is_file():
+            paths = [Path(name)]
+        else:
+            paths = [Path(folder, file) for folder, _, names in os.walk(name) for file in names]
+            paths = paths or [Path(match) for match in glob.glob(name)]  # noqa: PTH207
+        for path in sorted(paths):  # a URL has none
+            status = path.stat()
+            states.append([path.name, status.st_size, status.st_mtime_ns])
+    return digest(states)
 
 
 def digest(content: Any) -> str:
@@ -135,15 +156,15 @@ def _as_path(name: str) -> Path:
 
 
 def check_labels_target(target: Path, inputs: Inputs, overwrite: bool) -> None:
-    """No folder is ever replaced but a label store that gpums wrote."""
+    """Nothing is ever replaced but what gpums wrote, and empty files."""
     inputs.protect(target)
     if not target.exists():
         return
     if not target.is_dir():
-        if target.is_file() and not overwrite and read_record(target) is None:
+        if target.is_file() and target.stat().st_size and read_record(target) is None:
             raise GpumsError(
-                f"{target} exists, and gpums did not write it: did you leave out the output's "
-                "name? If not, pass --overwrite to replace it"
+                f"{target} exists, and gpums did not write it, so it stays: did you leave out the "
+                "output's name? If not, choose another"
             )
     elif read_record(target) is None:
         if not is_store(target) or any(target.iterdir()):
@@ -165,15 +186,13 @@ def check_side_target(target: Path, suffixes: tuple[str, ...], inputs: Inputs, m
     inputs.protect(target)
     if target.is_dir():
         raise GpumsError(f"{target} is a folder")
+    if target.suffix.lower() == ".json" and target.is_file() and _is_other_json(target):
+        # After a glob with a name left out, it can be a scan's sidecar.
+        raise GpumsError(
+            f"{target} is not a gpums model or result, so it stays: choose another name"
+        )
     if target.exists():
         _check_free(target, may)
-
-
-def check_model_target(target: Path, inputs: Inputs, overwrite: bool) -> None:
-    """After `gpums fit scans/*` without its M.json, the last word can be a scan's sidecar."""
-    if target.suffix.lower() == ".json" and target.is_file() and _is_other_json(target):
-        raise GpumsError(f"{target} is not a gpums model, so it stays, even with --overwrite")
-    check_side_target(target, (".json",), inputs, overwrite)
 
 
 def _is_other_json(path: Path) -> bool:
@@ -181,9 +200,11 @@ def _is_other_json(path: Path) -> bool:
         content = json.loads(path.read_bytes())
     except ValueError:
         return False
-    return bool(content) and not (
-        isinstance(content, dict) and "gpums" in str(content.get("format"))
-    )
+    first = content[0] if isinstance(content, list) and content else content
+    if not isinstance(first, dict):
+        return bool(first)
+    is_outcome = "input" in first and ("classes" in first or "error" in first)
+    return bool(first) and not (is_outcome or "gpums" in str(first.get("format")))
 
 
 def _check_free(target: Path, overwrite: bool) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpums.backend.threads import as_worker, cpu_count
-from gpums.cli.console import plain_warnings
 
 _JOBS_A_PROCESS = 16  # fewer do not repay its start
 _JOBS_A_MESSAGE = 4
@@ -49,5 +48,5 @@ def _end_with_parent() -> None:
 
 
 def _run(job: Any) -> Any:
-    with as_worker(), plain_warnings():
+    with as_worker():
         return _function(job)

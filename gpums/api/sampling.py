@@ -5,16 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpums.cli.scan import Scan
+from gpums.base.notes import note
+from gpums.io.scan import Scan
 from gpums.stages.prepare.patches import scattered
 
 SAMPLE_BLOCKS = 16
 
 
-def sample_of(scan: Scan, whole_axes: str) -> list[Scan]:
-    """Parts of the scan that each span `whole_axes`, or the scan itself if it is small."""
-    if isinstance(scan.data, np.ndarray):
+def sampled(scans: list[Scan]) -> list[Scan]:
+    """Some blocks of each large scan, and the small ones whole."""
+    parts = [part for scan in scans for part in _sample_of(scan)]
+    if len(parts) > len(scans):
+        note("the model and the counts come from a sample of the blocks")
+    return parts
+
+
+def _sample_of(scan: Scan) -> list[Scan]:
+    if not hasattr(scan.data, "dask"):
         return [scan]
+    whole_axes = "S" + scan.independent + scan.linked
     cut = [position for position, axis in enumerate(scan.axes) if axis not in whole_axes]
     grid = [scan.data.numblocks[position] for position in cut]
     if math.prod(grid) <= SAMPLE_BLOCKS:

@@ -3,8 +3,8 @@
 import json
 import logging
 import os
+import sys
 import time
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,22 +16,32 @@ from gpums.base.version import __version__
 _WORKER_PATIENCE = 6  # workers start after their scheduler, and may wait in a queue
 
 
-def on_cluster(arguments: Namespace) -> bool:
-    return bool(arguments.scheduler or arguments.scheduler_file)
+def on_cluster() -> bool:
+    """Whether a `distributed.Client` is active."""
+    if "distributed" not in sys.modules:  # then there is none, and Dask need not be imported
+        return False
+    from gpums.blocks.schedule import active_client
+
+    return active_client() is not None
 
 
 @contextmanager
-def connected(arguments: Namespace) -> Iterator[None]:
-    """Make the cluster that the options name, if they name one, run all block-wise work."""
-    if not on_cluster(arguments):
+def connect(
+    scheduler: str | None = None, scheduler_file: str | None = None, timeout: float = 5
+) -> Iterator[None]:
+    """Run the block-wise work within on this cluster, once its workers are found fit for it.
+
+    With neither an address nor a file, the work stays where it is.
+    """
+    if not (scheduler or scheduler_file):
         yield
         return
-    if arguments.scheduler and arguments.scheduler_file:
+    if scheduler and scheduler_file:
         raise GpumsError("--scheduler and --scheduler-file do not go together")
-    if not 0 < (patience := arguments.connect_timeout) < 1e9:
+    if not 0 < (patience := timeout) < 1e9:
         raise GpumsError(f"--connect-timeout must be a positive number, not {patience}")
     distributed = import_extra("distributed", "cluster", "a cluster")
-    address = arguments.scheduler or _address_in(Path(arguments.scheduler_file), patience)
+    address = scheduler or _address_in(Path(str(scheduler_file)), patience)
     for name in ("distributed", "distributed.client"):  # we say what went wrong, and once
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
@@ -75,9 +85,9 @@ def _address_in(path: Path, patience: float) -> str:
         time.sleep(0.1)
 
 
-def check_shared(files: Sequence[str], store: Path | None, arguments: Namespace) -> None:
+def check_shared(files: Sequence[str], store: Path | None) -> None:
     """Every worker must see the files that we see, and be able to write to a store's folder."""
-    if not on_cluster(arguments):
+    if not on_cluster():
         return
     from gpums.blocks.schedule import active_client
 
