@@ -5,11 +5,9 @@ import shlex
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from gpums.api.selection import CLASS_NAMES
 from gpums.base.text import printable
 from gpums.base.version import __version__
 from gpums.cli.list_options import ListOf, Once, OptionalFile, check_strays, paths_of, placed
-from gpums.io.readers.calibration import unit_name
 
 FORMATS = ("ome.tif", "tif", "ome.zarr", "zarr", "nii.gz", "nii", "png", "npy")
 
@@ -33,15 +31,19 @@ def _is_numbers(word: str) -> bool:
 
 
 def _is_step(word: str) -> bool:
+    from gpums.io.readers.calibration import unit_name
+
     unit = word.lower().lstrip("0123456789.,+-e×xyz=").rstrip(",")
     return not unit or unit_name(unit) is not None
 
 
 def _class(word: str) -> int | str:
-    return word.lower() if word.lower() in CLASS_NAMES else int(word)
+    return word.lower() if word.isalpha() else int(word)
 
 
 def _is_classes(word: str) -> bool:
+    from gpums.api.selection import CLASS_NAMES
+
     return all(part.isdecimal() or part in ("", *CLASS_NAMES) for part in word.split(","))
 
 
