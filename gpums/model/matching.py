@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gpums.base.errors import GpumsError
 from gpums.io.scan import AXIS_NAMES, Scan, in_order
+from gpums.stages.prepare.rgb_to_grey import Grey
 
 if TYPE_CHECKING:
     from gpums.model.model import Model
@@ -15,6 +16,11 @@ def match(model: "Model", scan: Scan) -> tuple["Model", Scan]:
     if not scan.is_named:
         return model, scan
     path = scan.name
+    if model.preparation and isinstance(model.preparation[0], Grey):
+        # It was fitted on grey that was saved as RGB, so it is a model of grey levels.
+        axes = model.axes and model.axes.removesuffix("S")
+        if "S" not in scan.axes and model.channel_axis == -1:
+            model = replace(model, preparation=model.preparation[1:], channel_axis=None, axes=axes)
     scan = scan.as_grey() if model.channel_axis is None else scan
     if model.axes is None:  # made in Python, on an array in the file's own order
         own = "".join(axis for axis in scan.image.axes if axis in scan.axes)
@@ -27,7 +33,8 @@ def match(model: "Model", scan: Scan) -> tuple["Model", Scan]:
         model = _one_channel(model, scan.channel)
     if model.channel_axis is not None:
         scan = scan if "S" in scan.axes else scan.joined()
-        if (has := scan.sizes.get("S", 1)) != (needs := model.fits[0].modes.shape[-1]):
+        has, needs = scan.sizes.get("S", 1), model.fits[0].modes.shape[-1]
+        if model.thresholds is None and has != needs:
             raise GpumsError(f"the model is for {needs} channels together, and {path} has {has}")
     elif "S" in scan.axes:
         raise GpumsError(f"{path} is in colour and the classes are grey: pick one with --channel")

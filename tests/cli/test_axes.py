@@ -192,3 +192,13 @@ def test_grey_saved_as_rgb_meets_grey_classes(gpums):
     for classes in ("--model m.json", "--thresholds 80,160"):
         gpums(f"segment rgb.tif out.npy --overwrite --report r.html {classes}")
         assert_array_equal(np.load("out.npy"), truth)
+
+
+@pytest.mark.parametrize("applied", ["grey.tif", "rgb.tif"])
+def test_a_model_of_grey_saved_as_rgb_meets_both_forms(gpums, any_size, applied):
+    image, truth = phantom((20, 24), (40, 200))
+    save("grey.tif", image)
+    save("rgb.tif", np.stack([image] * 3, -1), "YXS")
+    gpums("segment rgb.tif first.npy")
+    gpums(f"segment {applied} out.npy --model first.npy")
+    assert_array_equal(np.load("out.npy"), truth)
