@@ -17,6 +17,10 @@ _EXTRAS = {
     "dicom": "pydicom",
     "hdf5": "h5py",
     "mrc": "mrcfile",
+    "nrrd": "pynrrd",
+    "czi": "pylibCZIrw",
+    "nd2": "nd2",
+    "lif": "liffile",
     "cluster": "distributed",
     "sklearn": "scikit-learn",
 }

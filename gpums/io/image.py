@@ -10,6 +10,7 @@ import numpy as np
 from gpums.base.errors import GpumsError
 
 AXES = "TCZYXS"
+FLIP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # between NIfTI's coordinates and DICOM's
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,18 @@
 """Each format's labels, as its own library reads them back."""
 
+import struct
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
+from xml.etree import ElementTree
 
 import dask.array as da
+import h5py
 import nibabel
+import nrrd
 import numpy as np
 import pytest
+import SimpleITK
 import tifffile
 import yaozarrs
 import zarr
@@ -16,10 +21,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image as Pillow
 
+from gpums import GpumsError
 from gpums.io.image import Image, align_axes
 from gpums.io.labels import Labels
 from gpums.io.read import read_image
-from gpums.io.write import is_store, read_record, writer_for
+from gpums.io.write import SUFFIXES, is_store, read_record, writer_for, written_paths
 from gpums.io.writers import omezarr, tiff
 from gpums.io.writers.partial_store import open_draft
 
@@ -34,8 +40,8 @@ def random_labels(shape, dtype=np.uint8):
     return np.random.default_rng(0).integers(0, 4, shape).astype(dtype)
 
 
-def write(path, data, axes, counts=None, **calibration):
-    labels = Labels(data, axes, Image(data, axes, **calibration), 3, counts=counts)
+def write(path, data, axes, counts=None, n_classes=3, **calibration):
+    labels = Labels(data, axes, Image(data, axes, **calibration), n_classes, counts=counts)
     with open_draft(path, {}, False) if is_store(path) else nullcontext(path) as destination:
         writer_for(path).write(destination, labels, lambda: RECORD)
     assert read_record(path) == RECORD
@@ -52,7 +58,7 @@ def chunked(draw):
     return data, da.from_array(data, chunks) if draw(st.integers(0, 3)) else data, axes
 
 
-@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nii.gz", ".npy"])
+@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nii.gz", ".npy", ".nrrd", ".h5"])
 @settings(max_examples=12)
 @given(chunked())
 def test_any_chunking_gives_the_same_voxels(monkeypatch, suffix, case):
@@ -72,6 +78,13 @@ def test_any_chunking_gives_the_same_voxels(monkeypatch, suffix, case):
         elif suffix == ".nii.gz":
             found = np.asarray(nibabel.load(path).dataobj).T
             assert_array_equal(found.squeeze(), align_axes(data, axes, "CTZYX").squeeze())
+        elif suffix == ".nrrd":
+            found = nrrd.read(str(path), index_order="C")[0]
+            assert_array_equal(found.squeeze(), align_axes(data, axes, "TCZYX").squeeze())
+        elif suffix == ".h5":
+            with h5py.File(path) as file:
+                names = "".join(dimension.label for dimension in file["labels"].dims).upper()
+                assert_array_equal(align_axes(file["labels"][...], names, axes), data, strict=True)
         else:
             check_pyramid(path, data, axes)
         assert [entry.name for entry in Path(folder).iterdir()] == [path.name]
@@ -111,7 +124,7 @@ def test_png(tmp_path):
         assert "gpums" in picture.text
 
 
-@pytest.mark.parametrize("suffix", [".ome.tif", ".zarr"])
+@pytest.mark.parametrize("suffix", [".ome.tif", ".zarr", ".h5"])
 def test_calibration_survives(tmp_path, suffix):
     data = random_labels((2, 3, 4, 5, 6))
     found = read_image(write(tmp_path / f"out{suffix}", data, "TCZYX", **CALIBRATION))
@@ -185,3 +198,90 @@ def test_nifti_gives_a_slice_with_a_place_in_space_a_third_axis(tmp_path):
     assert_array_equal(placed.get_fdata(), data.T[..., None])
     assert_allclose(placed.get_qform(), sagittal, atol=1e-6)
     assert nibabel.load(write(tmp_path / "b.nii", data, "YX")).shape == (6, 5)
+
+
+TURNED = np.array([[0, -0.5, 0, 10], [0.7, 0, 0, -20], [0, 0, 3, 30], [0, 0, 0, 1]])
+MILLIMETRES = dict.fromkeys("ZYX", "millimeter")
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.mha", "a.mhd", "ü b.raw"])
+def test_itk_places_labels_where_the_input_lies(tmp_path, name):
+    data = random_labels((4, 5, 6), np.uint16)
+    path = write(tmp_path / name, da.from_array(data, 3), "ZYX", affine=TURNED, units=MILLIMETRES)
+    found = SimpleITK.ReadImage(str(path).replace(".raw", ".mhd"))
+    assert_array_equal(SimpleITK.GetArrayFromImage(found), data, strict=True)
+    ras = np.multiply(found.TransformIndexToPhysicalPoint((1, 2, 3)), [-1, -1, 1])
+    assert_allclose(ras, (TURNED @ [1, 2, 3, 1])[:3])
+    assert sorted(tmp_path.iterdir()) == sorted(written_paths(path))
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".mha", ".mhd", ".vti", ".h5"])
+@pytest.mark.parametrize("axes", ["YX", "ZYX"])
+def test_simulation_formats_read_back_with_their_geometry(tmp_path, suffix, axes):
+    data = random_labels((4, 5, 6)[-len(axes) :])
+    steps = dict(zip(axes[::-1], (0.5, 0.25, 2), strict=False))
+    geometry = {"spacing": steps, "units": MILLIMETRES, "origin": {"X": 7.0}}
+    found = read_image(write(tmp_path / f"a{suffix}", data, axes, **geometry))
+    assert_array_equal(found.data, data, strict=True)
+    assert (found.axes, found.spacing, found.origin) == (axes, steps, {"X": 7})
+    assert found.units["X"] == "millimeter"
+    assert read_image(write(tmp_path / f"b{suffix}", data, axes)).voxel_size is None
+
+
+def test_vti_has_a_cell_for_each_voxel(tmp_path):
+    data = random_labels((4, 5, 6))
+    content = write(tmp_path / "a.vti", data, "ZYX", **CALIBRATION).read_bytes()
+    xml, _, appended = content.partition(b"   _")
+    grid = ElementTree.fromstring(xml + b"</AppendedData></VTKFile>").find("ImageData")
+    assert (grid.get("WholeExtent"), grid.get("Spacing")) == ("0 6 0 5 0 4", "0.5 0.25 2")
+    assert grid.get("Origin") == "-0.25 -0.125 -1"
+    assert appended.startswith(struct.pack("<Q", data.size) + data.tobytes())
+
+
+def test_raw_is_only_voxels_and_a_failed_write_keeps_the_old_pair(tmp_path):
+    data = random_labels((4, 5, 6))
+    path = write(tmp_path / "a.raw", data, "ZYX")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    assert before[path] == data.tobytes()
+    with pytest.raises(ZeroDivisionError):
+        writer_for(path).write(path, Labels(data[:2], "ZYX", Image(data, "ZYX"), 3), lambda: 1 / 0)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+    path.write_bytes(b"somebody's scan")
+    assert [read_record(file) for file in written_paths(path)] == [None, None]
+
+
+@pytest.mark.parametrize("suffix", sorted(set(SUFFIXES) - {".png"}))
+def test_object_numbers_fit(tmp_path, suffix):
+    data = random_labels((4, 5, 6), np.uint32) * 10**7
+    writer_for(tmp_path / f"a{suffix}").check({"Z": 4, "Y": 5, "X": 6}, data.dtype)
+    path = write(tmp_path / f"a{suffix}", data, "ZYX", n_classes=3 * 10**7)
+    assert_array_equal(read_image(path).data, data, strict=True)
+    if is_store(path):
+        yaozarrs.validate_zarr_store(str(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "dtype", "cause"),
+    [
+        ("a.png", {}, "u4", "not uint32: write .tif"),
+        ("a.tif", {}, "u8", "cannot hold uint64"),
+        ("a.raw", {"C": 2}, "u1", "2 channels: pick one with --channel"),
+        ("a.vti", {"T": 3}, "u1", "3 time points"),
+        ("a.h5", {"S": 3}, "u1", "colours only as"),
+    ],
+)
+def test_what_a_format_cannot_hold(name, sizes, dtype, cause):
+    with pytest.raises(GpumsError, match=cause):
+        writer_for(Path(name)).check(sizes | {"Y": 5, "X": 6}, np.dtype(dtype))
+
+
+@pytest.mark.parametrize("suffix", [suffix for suffix in SUFFIXES if "zarr" not in suffix])
+def test_a_damaged_or_foreign_file_has_no_record_and_raises_nothing(tmp_path, suffix):
+    path = write(tmp_path / f"a{suffix}", random_labels((5, 6)), "YX")
+    content, rng = path.read_bytes(), np.random.default_rng(0)
+    for length in np.linspace(0, len(content) - 1, 25).astype(int):
+        for rest in (b"", bytes(len(content) - length), rng.bytes(len(content) - length)):
+            path.write_bytes(content[:length] + rest)
+            assert read_record(path) in (None, RECORD)
+    path.write_bytes(b"text")
+    assert read_record(path) is None

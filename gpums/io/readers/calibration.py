@@ -7,8 +7,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from gpums.base.errors import GpumsError
-from gpums.io.image import Image
+from gpums.io.image import FLIP_RAS_LPS, Image
 
 METERS = {
     "picometer": 1e-12,
@@ -47,6 +49,35 @@ def unit_name(text: object) -> str | None:
     """The OME-Zarr name of a unit, however it is spelled; None for pixels and the unknown."""
     spelling = str(text).strip().lower().replace("metre", "meter")
     return _UNITS.get(spelling) or _UNITS.get(spelling.removesuffix("s"))
+
+
+def place_in_lps(
+    image: Image,
+    directions: np.ndarray,
+    origin: np.ndarray,
+    unit: str | None,
+    default_unit: str | None = "millimeter",  # as ITK and 3D Slicer assume
+) -> Image:
+    """Calibrate from a row for the step along X, Y and perhaps Z, and the first voxel's place."""
+    affine = np.eye(4)
+    affine[: len(origin), : len(directions)], affine[: len(origin), 3] = directions.T, origin
+    if len(directions) == 2:
+        normal = np.cross(affine[:3, 0], affine[:3, 1])
+        affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
+    is_default = unit is None and np.array_equal(affine, np.eye(4))  # nobody calibrated it
+    if is_default or not (np.isfinite(affine).all() and np.linalg.det(affine)):
+        return image
+    steps = np.linalg.norm(directions, axis=1)
+    spacing = {axis: float(f"{step:.12g}") for axis, step in zip("XYZ", steps, strict=False)}
+    is_upright = np.array_equal(np.sign(affine[:3, :3]), np.eye(3))
+    unit = unit or default_unit
+    return replace(
+        image,
+        spacing=spacing,
+        units=dict.fromkeys(spacing, unit) if unit else {},
+        origin=dict(zip("XYZ", origin, strict=False)) if is_upright else {},
+        affine=FLIP_RAS_LPS @ affine,
+    )
 
 
 def tidy_calibration(image: Image) -> Image:

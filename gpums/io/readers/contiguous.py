@@ -21,13 +21,16 @@ from gpums.io.readers.source import Region, Source, extent, flat_indices
 
 
 def contiguous_source(
-    path: Path, offset: int, shape: Sequence[int], dtype: np.dtype, *, gzipped: bool = False
+    path: Path, offset: int, shape: Sequence[int], dtype: np.dtype, stream: int | None = None
 ) -> Source:
-    """An array in C order that starts `offset` bytes into a file."""
+    """An array in C order that starts `offset` bytes into a file.
+
+    With `stream`, a gzip or zlib stream starts at that byte, and `offset` counts inflated bytes.
+    """
     shape = tuple(map(int, shape))
     end = offset + math.prod(shape) * dtype.itemsize
-    require_bytes(path, end, expansion=DEFLATE_EXPANSION if gzipped else 1)
-    open_file = GzipIndex(path, end).open if gzipped else partial(path.open, "rb")
+    require_bytes(path, end, expansion=1 if stream is None else DEFLATE_EXPANSION)
+    open_file = partial(path.open, "rb") if stream is None else GzipIndex(path, stream, end).open
     read = partial(_read, open_file, offset, shape, dtype)
     return Source(str(path), shape, dtype, (1,) * len(shape), read)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gpums.base.errors import GpumsError
-from gpums.io.image import Image
+from gpums.io.image import FLIP_RAS_LPS, Image
 from gpums.io.readers.dicom_frames import Frame, frame_source, read_frames
 from gpums.io.readers.request import Request, shape_text
 from gpums.io.readers.slices import natural_key
@@ -20,7 +20,6 @@ _SAME_PLACE_MM = 1e-3
 _SAME_DIRECTION = 1e-3
 # Positions are rounded in the file, so even steps differ a little.
 _EVEN_STEPS, _ROUNDING_MM = 0.01, 0.011
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def open_image(path: Path, request: Request) -> Image:
@@ -113,7 +112,7 @@ def _add_geometry(image: Image, slices: list[Frame]) -> Image:
     affine[:3, 0] = np.multiply(first.orientation[:3], spacing["X"])
     affine[:3, 1] = np.multiply(first.orientation[3:], spacing["Y"])
     affine[:3, 2], affine[:3, 3] = advance, positions[0]
-    image = replace(image, spacing=spacing, units=units, affine=_LPS_TO_RAS @ affine)
+    image = replace(image, spacing=spacing, units=units, affine=FLIP_RAS_LPS @ affine)
     if len(steps) and np.ptp(steps) > max(_EVEN_STEPS * steps.min(), _ROUNDING_MM):
         fault = f"the slice steps are uneven, from {steps.min():.3g} to {steps.max():.3g} mm"
         note = f"{fault}; the labels' geometry has the mean step"

@@ -22,6 +22,8 @@ _SIGNATURES = (
     ("nifti", 344, (b"n+1\0", b"ni1\0")),
     ("nifti", 4, (b"n+2\0", b"ni2\0")),
     ("mrc", 208, b"MAP"),
+    ("nrrd", 0, b"NRRD000"),
+    ("metaimage", 0, (b"ObjectType =", b"NDims =")),
     ("picture", 0, (b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"BM")),
 )
 SUFFIXES = {
@@ -35,10 +37,16 @@ SUFFIXES = {
         "nifti": ".nii",
         "mrc": ".mrc .mrcs .map .rec .st .ali .ccp4",
         "dicom": ".dcm .dicom .ima",
+        "nrrd": ".nrrd .nhdr",
+        "metaimage": ".mha .mhd",
+        "vgi": ".vgi",
+        "vti": ".vti",
         "raw": ".raw .bin .vol",
     }.items()
     for suffix in suffixes.split()
 }
+# Old MRC and DICOM files have no signature, and a text header can start with anything.
+_UNSIGNED = ("mrc", "dicom", "raw", "metaimage", "vgi", "vti")
 _VENDOR_SIGNATURES = {b"ZISRAWFILE": ".czi", b"\xda\xce\xbe\x0a": ".nd2"}
 VENDOR_SUFFIXES = frozenset(
     {".czi", ".nd2", ".lif", ".lof", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".dm3", ".dm4"}
@@ -95,8 +103,7 @@ def _reader(path: Path) -> str:
         if inner not in ("nifti", "mrc"):
             raise GpumsError(f"{path} is compressed with gzip: unpack it first")
         return inner
-    # Old MRC and DICOM files have no signature, and raw ones never do.
-    if reader := _signed_reader(head) or (named if named in ("mrc", "dicom", "raw") else None):
+    if reader := _signed_reader(head) or (named if named in _UNSIGNED else None):
         return reader
     if named:
         raise GpumsError(f"{path} is damaged, or is not the {suffix} file that its name says")

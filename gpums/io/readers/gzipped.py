@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, Protocol
 
 import numpy as np
 
@@ -15,35 +15,50 @@ GZIP_MAGIC = b"\x1f\x8b"
 DEFLATE_EXPANSION = 1032
 CHECKPOINT_BYTES = 8 << 20
 _STEP_BYTES = 1 << 18
-_GZIP_WINDOW = 16 + zlib.MAX_WBITS
+_GZIP_WINDOW = 32 + zlib.MAX_WBITS  # accepts zlib's header too
 
 
-def is_gzipped(path: Path) -> bool:
+def gzip_start(path: Path) -> int | None:
+    """Where a gzipped file's stream starts, which is 0; None for another file."""
     with path.open("rb") as file:
-        return file.read(2) == GZIP_MAGIC
+        return 0 if file.read(2) == GZIP_MAGIC else None
 
 
 def read_start(path: Path, count: int) -> bytes:
     """The first bytes of a file that may be gzipped."""
-    with (gzip.open if is_gzipped(path) else open)(path, "rb") as file:
+    with (open if gzip_start(path) is None else gzip.open)(path, "rb") as file:
         return bytes(file.read(count))
+
+
+class _Inflater(Protocol):
+    """What `zlib.decompressobj` returns."""
+
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
+    @property
+    def unconsumed_tail(self) -> bytes: ...
+    def copy(self) -> _Inflater: ...
+    def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
 
 
 class GzipIndex:
     """The inflater's state at intervals, noted by whichever thread passes first.
 
-    Without it every block would inflate the file from its start. `end` is where the voxels end.
+    Without it every block would inflate the file from its start. The stream begins at the byte
+    `start`, and the voxels end at the inflated byte `end`.
     """
 
-    def __init__(self, path: Path, end: int) -> None:
-        self.path, self.end = path, end
+    def __init__(self, path: Path, start: int, end: int) -> None:
+        self.path, self.start, self.end = path, start, end
         # By interval: the position in the inflated data, that in the file, and the state.
-        self.checkpoints: dict[int, tuple[int, int, Any]] = {
-            0: (0, 0, zlib.decompressobj(_GZIP_WINDOW))
+        self.checkpoints: dict[int, tuple[int, int, _Inflater]] = {
+            0: (0, start, zlib.decompressobj(_GZIP_WINDOW))
         }
 
-    def __reduce__(self) -> tuple[type, tuple[Path, int]]:
-        return GzipIndex, (self.path, self.end)  # zlib's state cannot be pickled
+    def __reduce__(self) -> tuple[type, tuple[Path, int, int]]:
+        return GzipIndex, (self.path, self.start, self.end)  # zlib's state cannot be pickled
 
     @contextmanager
     def open(self) -> Iterator[_Cursor]:

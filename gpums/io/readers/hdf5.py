@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,16 +36,21 @@ def open_image(path: Path, request: Request) -> Image:
             grain = dataset.chunks or (1,) * dataset.ndim
             read = partial(_read, holder, dataset.name)
             source = Source(str(path), dataset.shape, dataset.dtype, grain, read)
-        # Fiji's HDF5 plug-in and ilastik write this.
-        steps = np.ravel(dataset.attrs.get("element_size_um", ())).tolist()
-        spacing = dict(zip("XYZ", steps[::-1], strict=False))
-        return Image(
-            source,
-            _axes(dataset),
-            files=tuple(map(str, dict.fromkeys([path, holder, *parts]))),
-            spacing=spacing,
-            units=dict.fromkeys(spacing, "micrometer"),
+        files = tuple(map(str, dict.fromkeys([path, holder, *parts])))
+        return _calibrate(Image(source, _axes(dataset), files=files), dataset)
+
+
+def _calibrate(image: Image, dataset: Any) -> Image:
+    if "gpums" in dataset.attrs:
+        spacing, units, origin = (
+            dict(zip(image.axes, dataset.attrs[name], strict=True))
+            for name in ("spacing", "units", "origin")
         )
+        return replace(image, spacing=spacing, units=units, origin=origin)
+    # Fiji's HDF5 plug-in and ilastik write this.
+    steps = np.ravel(dataset.attrs.get("element_size_um", ())).tolist()
+    spacing = dict(zip("XYZ", steps[::-1], strict=False))
+    return replace(image, spacing=spacing, units=dict.fromkeys(spacing, "micrometer"))
 
 
 def _choose(path: Path, file: Any, request: Request) -> Any:

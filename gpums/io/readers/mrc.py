@@ -11,7 +11,7 @@ import numpy as np
 from gpums.base.errors import import_extra
 from gpums.io.image import Image
 from gpums.io.readers.contiguous import contiguous_source
-from gpums.io.readers.gzipped import is_gzipped, read_start
+from gpums.io.readers.gzipped import gzip_start, read_start
 from gpums.io.readers.request import Request
 
 _HEADER_BYTES = 1024
@@ -26,7 +26,7 @@ def open_image(path: Path, request: Request) -> Image:
     if dtype == np.int8 and _has_unsigned_bytes(header):
         dtype = np.dtype(np.uint8)
     offset = _HEADER_BYTES + int(header.nsymbt)
-    source = contiguous_source(path, offset, shape, dtype, gzipped=is_gzipped(path))
+    source = contiguous_source(path, offset, shape, dtype, gzip_start(path))
 
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     stored = "".join("XYZ"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "ZYX"

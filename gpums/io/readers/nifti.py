@@ -12,7 +12,7 @@ from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.readers.calibration import unit_name
 from gpums.io.readers.contiguous import contiguous_source
-from gpums.io.readers.gzipped import is_gzipped, read_start
+from gpums.io.readers.gzipped import gzip_start, read_start
 from gpums.io.readers.request import Request
 from gpums.io.readers.values import scale, scaled_dtype
 
@@ -27,7 +27,7 @@ def open_image(path: Path, request: Request) -> Image:
     if dtype.names:  # red, green, blue and perhaps alpha
         shape, axes, dtype = (*shape, len(dtype.names)), axes + "S", np.dtype(np.uint8)
     offset = header.get_data_offset() or (0 if is_pair else header.single_vox_offset)
-    source = contiguous_source(data_path, offset, shape, dtype, gzipped=is_gzipped(data_path))
+    source = contiguous_source(data_path, offset, shape, dtype, gzip_start(data_path))
     slope, intercept = header.get_slope_inter()
     if "S" in axes:
         source = source.first(3, len(shape) - 1)

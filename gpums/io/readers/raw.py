@@ -1,4 +1,4 @@
-"""Headerless voxels, with the shape and type given by the user."""
+"""Raw voxels, with the shape and type from the user or from a header file beside them."""
 
 from __future__ import annotations
 
@@ -11,10 +11,17 @@ import numpy as np
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.contiguous import contiguous_source
+from gpums.io.readers.formats import open_file
 from gpums.io.readers.request import Request, shape_text
+
+_HEADER_SUFFIXES = (".mhd", ".nhdr", ".vgi", ".MHD", ".NHDR", ".VGI")
 
 
 def open_image(path: Path, request: Request) -> Image:
+    if request.shape is None and request.dtype is None:
+        for header in filter(Path.is_file, map(path.with_suffix, _HEADER_SUFFIXES)):
+            if str(path) in (image := open_file(header, request)).files:
+                return image
     if request.shape is None or request.dtype is None:
         raise GpumsError(
             f"to read {path} as headerless data, give both --shape and --dtype, "

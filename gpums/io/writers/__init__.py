@@ -1,1 +1,1 @@
-"""One module for each format that labels can be written in."""
+"""One module a format, each a `gpums.io.write.Writer`."""

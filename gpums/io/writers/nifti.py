@@ -3,21 +3,31 @@
 import gzip
 import json
 import shutil
-import tempfile
+import struct
+import zlib
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpums.base.atomic import replacing
-from gpums.base.errors import GpumsError, import_extra
+from gpums.base.errors import import_extra
+from gpums.io.image import FLIP_RAS_LPS
 from gpums.io.labels import Labels
 from gpums.io.readers.calibration import METERS
-from gpums.io.write import Describe, Record
-from gpums.io.writers.raw import write_voxels
+from gpums.io.readers.gzipped import read_start
+from gpums.io.write import Describe
+from gpums.io.writers.contiguous import spooled_voxels
+from gpums.io.writers.geometry import lps_affine, refuse_axes
 from gpums.io.writers.units import SECONDS
 
+if TYPE_CHECKING:
+    from nibabel import Nifti1Header
+
+_HEADER_LENGTHS = (348, 540)  # of NIfTI-1 and NIfTI-2
+_EXTENSION = struct.Struct("=4sii")  # a flag, and the first extension's length and code
 _MAX_NIFTI1_LENGTH = 32767
 _GEOMETRY = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -25,14 +35,13 @@ _GEOMETRY = (
 )
 
 
-def _nibabel() -> Any:
+def _nibabel() -> ModuleType:
     return import_extra("nibabel", "nifti", "NIfTI output")
 
 
 def check(sizes: dict[str, int], dtype: np.dtype) -> None:
     _nibabel()
-    if "S" in sizes:
-        raise GpumsError("gpums writes colours only as .tif, .png or .npy, not as NIfTI")
+    refuse_axes(sizes, "", "NIfTI")
 
 
 def write(path: Path, labels: Labels, describe: Describe) -> None:
@@ -40,9 +49,7 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
         # ITK keeps a lone slice's place in space only if it has a third axis.
         needed = labels.axes + ("" if labels.image.affine is None else "Z")
         labels = labels.aligned("CTZYX"[min(map("CTZYX".index, needed)) :])
-    with tempfile.TemporaryFile(dir=path.parent) as voxels:
-        write_voxels(voxels, labels)
-        voxels.seek(0)
+    with spooled_voxels(path.parent, labels) as voxels:
         header = _header(labels)
         comment = _nibabel().nifti1.Nifti1Extension("comment", json.dumps(describe()).encode())
         header.extensions.append(comment)
@@ -53,7 +60,7 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
                 shutil.copyfileobj(voxels, file, 1 << 22)
 
 
-def _header(labels: Labels) -> Any:
+def _header(labels: Labels) -> "Nifti1Header":
     nibabel, image, shape = _nibabel(), labels.image, labels.data.shape[::-1]
     wide = max(shape) > _MAX_NIFTI1_LENGTH or isinstance(image.nifti_header, nibabel.Nifti2Header)
     header = nibabel.Nifti2Header() if wide else nibabel.Nifti1Header()
@@ -66,13 +73,7 @@ def _header(labels: Labels) -> Any:
             header[name] = image.nifti_header[name]
         return header
     # Viewers take every NIfTI to be in millimetres, whatever it says.
-    to_mm = 1e3 * METERS.get(image.units.get("X", ""), 1e-3)
-    if image.affine is not None:
-        affine = np.diag([to_mm] * 3 + [1]) @ image.affine
-    else:
-        affine = np.diag([image.spacing.get(axis, 1) * to_mm for axis in "XYZ"] + [1])
-        affine[:3, 3] = [image.origin.get(axis, 0) * to_mm for axis in "XYZ"]
-        affine[:2] *= -1  # ITK and 3D Slicer place a file that has no orientation in LPS
+    affine = FLIP_RAS_LPS @ lps_affine(image, in_millimetres=True)
     header.set_qform(_without_shear(affine), "scanner")
     header.set_sform(affine, "scanner")
     to_seconds = SECONDS.get(image.units.get("T"))
@@ -94,5 +95,13 @@ def _without_shear(affine: np.ndarray) -> np.ndarray:
     return upright
 
 
-def read_record(path: Path) -> Record:
-    return json.loads(_nibabel().load(path).header.extensions[0].get_content())
+def record_text(path: Path) -> bytes:
+    try:
+        head = read_start(path, max(_HEADER_LENGTHS) + _EXTENSION.size)
+        (start,) = struct.unpack_from("=i", head)
+        flag, length, _ = _EXTENSION.unpack_from(head, start if start in _HEADER_LENGTHS else 0)
+        if flag != b"\1\0\0\0" or length < 0:
+            return b""
+        return read_start(path, start + len(flag) + length)[start + _EXTENSION.size :].rstrip(b"\0")
+    except (struct.error, EOFError, zlib.error, gzip.BadGzipFile):  # cut short or damaged
+        return b""

@@ -1,14 +1,17 @@
 """NumPy's .npy, in the input's own axis order. The record follows the voxels; NumPy ignores it."""
 
 import json
+import math
+import os
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from gpums.base.atomic import replacing
 from gpums.io.labels import Labels
-from gpums.io.write import Describe, Record
-from gpums.io.writers.raw import run_length, write_voxels
+from gpums.io.write import Describe
+from gpums.io.writers.contiguous import run_length, write_voxels
 
 _MIN_FORTRAN_RUN = 1 << 16
 
@@ -31,8 +34,12 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
         file.write(json.dumps(describe()).encode())
 
 
-def read_record(path: Path) -> Record:
-    voxels = np.load(path, mmap_mode="r")
+def record_text(path: Path) -> bytes:
     with path.open("rb") as file:
-        file.seek(voxels.offset + voxels.nbytes)
-        return json.loads(file.read())
+        try:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        except (ValueError, TokenError):  # not a .npy file of the version that we write
+            return b""
+        file.seek(math.prod(shape) * dtype.itemsize, os.SEEK_CUR)
+        return file.read() if file.peek(1).startswith(b"{") else b""

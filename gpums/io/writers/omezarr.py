@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gpums.base.errors import GpumsError
 from gpums.blocks.block import block_shape
 from gpums.io.labels import Labels, Start, for_each_block
-from gpums.io.write import Describe, Record
+from gpums.io.write import Describe
+from gpums.io.writers.geometry import refuse_axes
 from gpums.io.writers.partial_store import StoreDraft
 from gpums.io.writers.shards import ShardedArray
 
@@ -23,12 +23,12 @@ _FLAT_CHUNK = {"T": 1, "C": 1, "Z": 4, "Y": 1024, "X": 1024}  # for shards of fe
 _TOP_SIDE = 1024  # the pyramid ends at a level no longer than this
 _LEVELS_A_PASS = 3  # each block gives a shard to this many levels; higher ones would be crumbs
 _UPPER_BLOCK_VOXELS = 1 << 24
+_MOST_COLOURS = 1024  # viewers colour more numbers than this by themselves
 _AXIS_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
 def check(sizes: dict[str, int], dtype: np.dtype) -> None:
-    if "S" in sizes:
-        raise GpumsError("gpums writes colours only as .tif, .png or .npy, not as OME-Zarr")
+    refuse_axes(sizes, "", "OME-Zarr")
 
 
 def write(draft: StoreDraft, labels: Labels, describe: Describe) -> None:
@@ -159,6 +159,8 @@ def _ome_metadata(labels: Labels, steps: list[Shape]) -> dict[str, Any]:
     if not labels.are_classes:
         return metadata
     count = labels.n_classes if labels.values is None else 1
+    if count > _MOST_COLOURS:
+        return metadata | {"image-label": {}}
     colours = [{"label-value": n + 1, "rgba": _colour(n / count)} for n in range(count)]
     return metadata | {"image-label": {"colors": colours}}
 
@@ -169,5 +171,10 @@ def _colour(hue: float) -> list[int]:
     ]
 
 
-def read_record(path: Path) -> Record:
-    return json.loads((path / "zarr.json").read_bytes())["attributes"]["gpums"]
+def record_text(path: Path) -> str:
+    if not (metadata := path / "zarr.json").is_file():
+        return ""
+    try:
+        return json.dumps(json.loads(metadata.read_bytes())["attributes"]["gpums"])
+    except (ValueError, KeyError):  # damaged, or another program's store
+        return ""

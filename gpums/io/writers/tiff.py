@@ -1,21 +1,22 @@
 """Deflate-compressed OME-TIFF, or BigTIFF past 4 GB. The record is the image's description."""
 
 import json
+import struct
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
-import imagecodecs
 import numpy as np
 import tifffile
 
 from gpums.base.atomic import replacing
+from gpums.base.errors import GpumsError
 from gpums.io.labels import Labels, Start, padded
 from gpums.io.readers.calibration import METERS
-from gpums.io.write import Describe, Record
+from gpums.io.write import Describe
+from gpums.io.writers.contiguous import deflate
 from gpums.io.writers.units import SYMBOLS
 
 _TILE = 256
@@ -25,7 +26,8 @@ _BYTES_A_PAGE = 512  # of tags, at most
 
 
 def check(sizes: dict[str, int], dtype: np.dtype) -> None:
-    """Any shape and type fit."""
+    if dtype.kind in "iu" and dtype.itemsize > 4:
+        raise GpumsError(f"OME-TIFF cannot hold {dtype}: write .zarr, .h5 or .npy")
 
 
 def write(path: Path, labels: Labels, describe: Describe) -> None:
@@ -53,6 +55,7 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
 
         labels.each_block(block, partial(_compressed, piece, not in_strips), receive)
         size = spool.tell() + places.nbytes + _BYTES_A_PAGE * np.prod(pages)
+        resolution = _pixels_per_centimetre(labels)
         with (
             replacing(path) as draft,
             tifffile.TiffWriter(draft, bigtiff=size > _MAX_CLASSIC_BYTES, ome=True) as file,
@@ -68,7 +71,8 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
                 tile=None if in_strips else piece,
                 software="gpums",
                 metadata=_ome_metadata(labels) | {"Description": json.dumps(describe())},
-                **_resolution(labels),
+                resolution=resolution,
+                resolutionunit="centimeter" if resolution else None,
             )
 
 
@@ -86,21 +90,24 @@ def _compressed(
     piece: tuple[int, int], tiled: bool, block: np.ndarray, start: Start
 ) -> list[tuple[Start, bytes]]:
     *first_page, top, left = start
-    pieces: list[Any] = []
+    pieces = []
     for page in np.ndindex(*block.shape[: len(first_page)]):
         plane, at = block[page], tuple(a + b for a, b in zip(first_page, page, strict=True))
         for y in range(0, plane.shape[0], piece[0]):
             for x in range(0, plane.shape[1], piece[1]):
-                part: Any = plane[y : y + piece[0], x : x + piece[1]]
+                part = plane[y : y + piece[0], x : x + piece[1]]
                 part = padded(part, piece + part.shape[2:] if tiled else part.shape)
                 index = (*at, (top + y) // piece[0], (left + x) // piece[1])
-                pieces.append((index, imagecodecs.deflate_encode(part, 1)))
+                pieces.append((index, deflate(part)))
     return pieces
 
 
-def _ome_metadata(labels: Labels) -> dict[str, Any]:
+def _ome_metadata(labels: Labels) -> dict[str, object]:
     image = labels.image
-    metadata: dict[str, Any] = {"axes": labels.axes + "S" * len(labels.samples), "Name": "labels"}
+    metadata: dict[str, object] = {
+        "axes": labels.axes + "S" * len(labels.samples),
+        "Name": "labels",
+    }
     names = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}
     for axis, name in names.items():
         # Without a unit, OME would take a step to be in micrometres or seconds.
@@ -113,16 +120,19 @@ def _ome_metadata(labels: Labels) -> dict[str, Any]:
     return metadata
 
 
-def _resolution(labels: Labels) -> dict[str, Any]:
+def _pixels_per_centimetre(labels: Labels) -> tuple[float, float] | None:
     """The pixel size for programs that do not read OME-XML."""
     image = labels.image
     steps = [image.spacing.get(a, 0) * 100 * METERS.get(image.units.get(a, ""), 0) for a in "XY"]
     if not all(1e-9 < step < 1e9 for step in steps):  # TIFF's fractions have 32 bits
-        return {}
-    return {"resolution": (1 / steps[0], 1 / steps[1]), "resolutionunit": "centimeter"}
+        return None
+    return 1 / steps[0], 1 / steps[1]
 
 
-def read_record(path: Path) -> Record:
-    with tifffile.TiffFile(path) as file:
-        description = ElementTree.fromstring(file.ome_metadata or "").findtext(".//{*}Description")
-    return json.loads(description or "")
+def record_text(path: Path) -> str:
+    try:
+        with tifffile.TiffFile(path) as file:
+            description = file.ome_metadata if file.pages else None
+        return ElementTree.fromstring(description or "<OME/>").findtext(".//{*}Description", "")
+    except (tifffile.TiffFileError, struct.error, ElementTree.ParseError):  # damaged, or no TIFF
+        return ""

@@ -1,8 +1,13 @@
-"""Uncompressed voxels in C order, written as their blocks arrive."""
+"""Voxels in C order: written as their blocks arrive, or compressed piece by piece."""
 
 import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedRandom
+from pathlib import Path
 
+import imagecodecs
 import numpy as np
 
 from gpums.io.labels import Labels, Start
@@ -42,6 +47,20 @@ def write_voxels(file: BufferedRandom, labels: Labels) -> None:
 
     labels.each_block(labels.block_shape, contiguous, receive)
     file.seek(end)
+
+
+@contextmanager
+def spooled_voxels(folder: Path, labels: Labels) -> Iterator[BufferedRandom]:
+    """The voxels in a nameless file, for a format whose header needs the counts."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        write_voxels(file, labels)
+        file.seek(0)
+        yield file
+
+
+def deflate(voxels: np.ndarray) -> bytes:
+    """Contiguous voxels as a zlib stream, at the fastest level."""
+    return bytes(imagecodecs.deflate_encode(voxels, 1))  # type: ignore[arg-type]
 
 
 def contiguous(block: np.ndarray, start: Start) -> np.ndarray:
