@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
+from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_array_equal
 
 import gpums as library
@@ -126,6 +126,10 @@ def test_a_worker_is_killed(gpums, cluster, observer, series, method, suffix):
     assert_as_local(found, series)
 
 
+def tasks_run(client):
+    return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
 @pytest.mark.parametrize("kind", ["dask", "persisted", "zarr", "memmap"])
 def test_python_uses_the_active_client(cluster, tmp_path, kind, monkeypatch):
     monkeypatch.setattr("gpums.blocks.lazy.BLOCK_BYTES", 2 * 32 * 32)
@@ -137,10 +141,11 @@ def test_python_uses_the_active_client(cluster, tmp_path, kind, monkeypatch):
         "zarr": lambda: zarr.create_array(tmp_path / "in.zarr", data=image, chunks=(2, 32, 32)),
         "memmap": lambda: np.load(tmp_path / "in.npy", mmap_mode="r"),
     }[kind]
-    with Client(cluster):
-        with get_task_stream() as stream:
-            result = library.segment(lazy())
-        assert len(stream.data) >= 16
+    with Client(cluster) as client:
+        client.wait_for_workers(2)  # one may be restarting, and fewer workers get fewer tasks
+        before = tasks_run(client)
+        result = library.segment(lazy())
+        assert tasks_run(client) - before >= 16
         assert_array_equal(result.labels.compute(), truth)
 
 
