@@ -3,6 +3,7 @@
 #include "common.cuh"
 
 constexpr int SEARCH_THREADS = 256, TABLE_THREADS = 1024;
+constexpr int INFINITE_HALF = 0x7c00;
 
 // Stores the labels that label_of(pack, found) finds for each Pack, and 0 outside the mask.
 template <int THREADS, typename T, typename Label, typename LabelOf>
@@ -77,7 +78,9 @@ __global__ void __launch_bounds__(SEARCH_THREADS, 2) label(
 }
 
 // Labels of 8- and 16-bit values from a table in dynamic shared memory, a Label for each value.
-template <typename T, typename Label>
+// With HALVES the values are the bits of float16s; `ignore` and the cuts are sign and magnitude as
+// one integer.
+template <typename T, typename Label, bool HALVES>
 __global__ void __launch_bounds__(TABLE_THREADS, 1) label_by_table(
     const T* __restrict__ values, const u8* __restrict__ mask, i64 length, u32 parts,
     T ignore, bool ignoring, const T* __restrict__ all_cuts, u32 n_cuts,
@@ -88,9 +91,12 @@ __global__ void __launch_bounds__(TABLE_THREADS, 1) label_by_table(
     Label* table = reinterpret_cast<Label*>(shared_bytes);
 
     u32 below = 0;
-    for (int x = T(~largest<T>()) + int(threadIdx.x); x <= largest<T>(); x += blockDim.x) {
+    for (int rank = T(~largest<T>()) + int(threadIdx.x); rank <= largest<T>(); rank += blockDim.x) {
+        const bool negative_half = HALVES && rank < 0;
+        const int x = rank + negative_half;
+        const bool used = !(ignoring && x == ignore) && !(HALVES && abs(x) >= INFINITE_HALF);
         while (below < n_cuts && cuts[below] < x) below++;
-        table[Bits(x)] = ignoring && x == ignore ? 0 : bases[row] + below;
+        table[Bits(negative_half ? rank ^ 0x7fff : rank)] = used ? bases[row] + below : 0;
     }
     __syncthreads();
 

@@ -187,11 +187,12 @@ def test_real_kernels_pass_unchanged(cupy, dtype):
         ("byte_histogram.cu", "u1", -1),
         ("histogram.cu", "u2", 0),
         ("histogram.cu", "u2", -1),
-        ("label.cu", "u1", 0),
+        ("label.cu", "u2", 0),
+        ("label.cu", "u1", -1),
     ],
 )
 def test_a_removed_barrier_fails(cupy, emulator, monkeypatch, file, dtype, barrier, reverse):
-    emulator.reverse = reverse
+    emulator.profile, emulator.reverse = H100, reverse  # a T4's histogram takes no sample
     mutate(monkeypatch, file, r"__syncthreads\(\);", "", barrier)
     with pytest.raises(KernelFault, match="race in shared memory"):
         segment_on_gpu(cupy, dtype)

@@ -116,6 +116,32 @@ def test_counters_that_share_a_word_overflow_into_each_other(backend, dtype):
     np.testing.assert_array_equal(table[0], np.bincount(values[0], minlength=table.size))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "f4"])
+def test_counting_in_four_tables(monkeypatch, dtype):
+    monkeypatch.setattr(cpu_levels, "repays_numba", lambda _: True)
+    monkeypatch.setattr(cpu_levels, "_MIN_VOXELS_FOR_COPIES", 1)
+    values = np.random.default_rng(0).poisson(2, (1, 200_003)).astype(dtype)
+    ends = np.zeros(1, dtype), np.full(1, 99, dtype), np.zeros(1, np.int32)
+    windows = Windows(*ends, 100) if values.itemsize > 2 else None
+    backend = select_backend("cpu")
+    for mask in (None, values != 1):
+        (table,) = backend.histogram(piece_of(backend, values, mask, None, 1), windows)
+        kept = values[usable(values, mask, None)].astype(int)
+        np.testing.assert_array_equal(table, np.bincount(kept, minlength=len(table)))
+
+
+@pytest.mark.parametrize("cuts", [[], [0], [-6e-8, 0, 6e-8], [-65504, -2, 65504], range(-40, 40)])
+def test_labels_of_every_float16(backend, cuts):
+    values = np.arange(1 << 16, dtype="u2").view("f2")[None]
+    cuts, exact = np.array([cuts], "f2"), values.astype(float)
+    for mask, ignore in [(None, None), (None, np.float16(0)), (exact != 3, np.float16(-1.5))]:
+        out = backend.xp.empty(values.shape, "u1")
+        backend.label(piece_of(backend, values, mask, ignore), Cuts(cuts, np.ones(1, "u1")), out)
+        expected = 1 + (exact[..., None] > cuts).sum(-1)
+        expected *= usable(exact, mask, ignore) & np.isfinite(exact)
+        np.testing.assert_array_equal(to_host(out), expected)
+
+
 @pytest.mark.parametrize("dtype", VOXEL_DTYPES, ids=str)
 def test_labels(backend, dtype):
     rng = np.random.default_rng(2)

@@ -1,23 +1,36 @@
-"""Numba loops over one row of grey levels. Importing this module loads Numba."""
+"""Numba loops that count and label one row of grey levels. Importing this module loads Numba.
 
-from typing import Any
+Counting loops take four tables and use them in turn, because increments of one counter in quick
+succession wait for each other. The four may be the same array. Each ends in a spare counter, for
+the voxels that are left out.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
 from gpums.backend.cpu.jit import jit
+from gpums.backend.cpu.lanes import intrinsic
+from gpums.backend.halves import INFINITE_KEY
+
+Tables = tuple[np.ndarray, ...]
 
 _TILE = 1024  # bins are worked out a tile at a time, in vector registers, and counted after
 _AHEAD_BYTES = 4096
 
 
-def _prefetch_code(typing_context: Any, address: Any) -> Any:
-    """Counting keeps the core too busy to run ahead to the next loads. No address faults."""
+@intrinsic
+def _prefetch(_: object, address: types.Type) -> tuple[Signature, Callable[..., None]]:
+    """Start to load the cache line at `address`, which need not be valid."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> None:
         pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -26,13 +39,11 @@ def _prefetch_code(typing_context: Any, address: Any) -> Any:
     return types.void(types.uintp), generate
 
 
-_prefetch: Any = intrinsic(_prefetch_code)
-
-
 @jit
-def count_shorts(words: np.ndarray, table: np.ndarray) -> None:
+def count_shorts(words: np.ndarray, tables: Tables) -> None:
     """Count the 16-bit quarters of 64-bit `words`, a cache line at a time."""
     low = np.uint64(0xFFFF)
+    a, b, c, d = tables
     for line in range(len(words) // 8):
         _prefetch(words.ctypes.data + np.uintp(64 * line + _AHEAD_BYTES))
         first = words[8 * line]
@@ -40,20 +51,20 @@ def count_shorts(words: np.ndarray, table: np.ndarray) -> None:
             differences = np.uint64(0)
             for i in range(8):
                 differences |= words[8 * line + i] ^ first
-            if differences == 0:  # padding comes in runs, whose increments would queue up
-                table[first & low] += np.uint32(32)
+            if differences == 0:  # padding comes in runs
+                a[first & low] += np.uint32(32)
                 continue
         for i in range(8):
             word = words[8 * line + i]
-            for quarter in range(4):
-                table[(word >> np.uint64(16 * quarter)) & low] += np.uint32(1)
+            a[word & low] += np.uint32(1)
+            b[(word >> np.uint64(16)) & low] += np.uint32(1)
+            c[(word >> np.uint64(32)) & low] += np.uint32(1)
+            d[word >> np.uint64(48)] += np.uint32(1)
 
 
 @jit
-def count_bytes(words: np.ndarray, table: np.ndarray) -> None:
-    """Counting bytes in pairs takes half as many increments."""
-    pairs = np.zeros(1 << 16, np.uint32)
-    count_shorts(words, pairs)
+def add_byte_pairs(pairs: np.ndarray, table: np.ndarray) -> None:
+    """Add the counts of 65,536 `pairs` of bytes to the `table` of single bytes."""
     for high in range(256):
         row = pairs[256 * high : 256 * high + 256]
         total = np.uint32(0)
@@ -70,10 +81,11 @@ def _tally(
     mask: np.ndarray | None,
     ignore: np.generic | None,
     start: int,
-    table: np.ndarray,
+    tables: Tables,
 ) -> None:
-    """Count a tile's `bins`. What is left out goes to the table's spare last column."""
-    spare = np.uint32(len(table) - 1)
+    """Count the `bins` of a tile of `values`, which begins at `start` in the mask."""
+    a, b, c, d = tables
+    spare = np.uint32(len(a) - 1)
     if mask is not None:
         usable = mask[start : start + len(values)]
         for i in range(len(values)):
@@ -86,15 +98,18 @@ def _tally(
     for i in range(len(values)):
         differences |= bins[i] ^ first
     if differences == 0:
-        table[first] += np.uint32(len(values))
+        a[first] += np.uint32(len(values))
         return
     ahead = values.ctypes.data + np.uintp(2 * _TILE * values.itemsize)
     for group in range(len(values) // 8):
         _prefetch(ahead + np.uintp(8 * group * values.itemsize))
-        for i in range(8):
-            table[bins[8 * group + i]] += np.uint32(1)
+        for i in range(8 * group, 8 * group + 8, 4):
+            a[bins[np.uintp(i)]] += np.uint32(1)
+            b[bins[np.uintp(i + 1)]] += np.uint32(1)
+            c[bins[np.uintp(i + 2)]] += np.uint32(1)
+            d[bins[np.uintp(i + 3)]] += np.uint32(1)
     for i in range(len(values) // 8 * 8, len(values)):
-        table[bins[i]] += np.uint32(1)
+        a[bins[i]] += np.uint32(1)
 
 
 @jit
@@ -102,7 +117,7 @@ def count_leading_bits(
     values: np.ndarray,
     mask: np.ndarray | None,
     ignore: np.generic | None,
-    table: np.ndarray,
+    tables: Tables,
     bits: np.ndarray,
 ) -> None:
     bins = np.empty(_TILE, np.uint32)
@@ -111,13 +126,13 @@ def count_leading_bits(
         tile = bits[start : start + _TILE]
         for i in range(len(tile)):
             bins[i] = tile[i] >> shift
-        _tally(bins, values[start : start + _TILE], mask, ignore, start, table)
+        _tally(bins, values[start : start + _TILE], mask, ignore, start, tables)
 
 
 @jit
-def _floor_scaled(x: Any, scale: Any) -> Any:
+def _floor_scaled(x: float, scale: float) -> float:
     floor = np.floor(x * scale)
-    return np.float32(-1) if (x < 0) & (floor == 0) else floor
+    return floor - np.float32((x < 0) & (floor == 0))
 
 
 @jit
@@ -125,13 +140,13 @@ def count_floats(
     values: np.ndarray,
     mask: np.ndarray | None,
     ignore: np.generic | None,
-    table: np.ndarray,
+    tables: Tables,
     first: float,
     last: float,
     scale: float,
 ) -> None:
     bins = np.empty(_TILE, np.uint32)
-    outside = values.dtype.type(len(table) - 2)
+    outside = values.dtype.type(len(tables[0]) - 2)
     offset = _floor_scaled(first, scale)
     for start in range(0, len(values), _TILE):
         tile = values[start : start + _TILE]
@@ -139,7 +154,7 @@ def count_floats(
             x = tile[i]
             inside = (x >= first) & (x <= last)
             bins[i] = np.int32(_floor_scaled(x, scale) - offset if inside else outside)
-        _tally(bins, tile, mask, ignore, start, table)
+        _tally(bins, tile, mask, ignore, start, tables)
 
 
 @jit
@@ -147,20 +162,20 @@ def count_integers(
     values: np.ndarray,
     mask: np.ndarray | None,
     ignore: np.generic | None,
-    table: np.ndarray,
+    tables: Tables,
     first: int,
     last: int,
     shift: int,
 ) -> None:
     bins = np.empty(_TILE, np.uint32)
-    outside = np.uint64(len(table) - 2)
+    outside = np.uint64(len(tables[0]) - 2)
     for start in range(0, len(values), _TILE):
         tile = values[start : start + _TILE]
         for i in range(len(tile)):
             x = tile[i]
             inside = (x >= first) & (x <= last)
             bins[i] = np.uint64(x - first) >> np.uint64(shift) if inside else outside
-        _tally(bins, tile, mask, ignore, start, table)
+        _tally(bins, tile, mask, ignore, start, tables)
 
 
 @jit
@@ -189,3 +204,29 @@ def label(
         if ignore is not None:
             for i in range(len(tile)):
                 labels[i] = 0 if tile[i] == ignore else labels[i]
+
+
+@jit
+def label_halves(
+    bits: np.ndarray,
+    mask: np.ndarray | None,
+    ignore: np.generic | None,
+    cuts: np.ndarray,
+    base: int,
+    out: np.ndarray,
+) -> None:
+    """`label` for float16 values as int16 `bits`. `ignore` and `cuts` come from `order_keys`."""
+    keys, left_out = np.empty(4 * _TILE, np.int16), np.int16(INFINITE_KEY)
+    for start in range(0, len(bits), 4 * _TILE):
+        part = slice(start, start + 4 * _TILE)
+        tile = bits[part]
+        for i in range(len(tile)):
+            size = np.int16(tile[i] & 0x7FFF)
+            keys[i] = left_out if size >= left_out else np.int16(-size) if tile[i] < 0 else size
+        if ignore is not None:
+            for i in range(len(tile)):
+                keys[i] = left_out if keys[i] == ignore else keys[i]
+        if mask is None:
+            label(keys[: len(tile)], None, left_out, cuts, base, out[part])
+        else:
+            label(keys[: len(tile)], mask[part], left_out, cuts, base, out[part])

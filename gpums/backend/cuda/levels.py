@@ -6,6 +6,7 @@ import numpy as np
 
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel, Variant
+from gpums.backend.halves import as_integers
 from gpums.backend.types import VOXEL_DTYPES, Array, Cuts, Piece, Windows, leading_bits
 from gpums.base.errors import GpumsError
 
@@ -32,7 +33,11 @@ LABEL = Kernel(
 LABEL_BY_TABLE = Kernel(
     "label.cu",
     "label_by_table",
-    (*product(VOXEL_DTYPES[:2], _LABEL_DTYPES), *product(VOXEL_DTYPES[2:4], _LABEL_DTYPES[:1])),
+    (
+        *product(VOXEL_DTYPES[:2], _LABEL_DTYPES, [False]),
+        *product(VOXEL_DTYPES[2:4], _LABEL_DTYPES[:1], [False]),
+        (np.dtype("i2"), np.dtype("u1"), True),
+    ),
 )
 
 _THREADS = 1024  # of a block that keeps a table in shared memory
@@ -92,14 +97,16 @@ class Levels(Device):
 
     def label(self, piece: Piece, cuts: Cuts, out: Array) -> None:
         """Write each voxel's label: 0 where it is masked, ignored or not finite."""
+        if halves := piece.values.dtype == np.float16:  # these come with byte labels only
+            piece, cuts = as_integers(piece, cuts)
         dtype, n_cuts = piece.values.dtype, cuts.values.shape[1]
         values = self.asarray(cuts.values) if n_cuts else None
         arguments = (*_ignored(piece), values, np.uint32(n_cuts), self.asarray(cuts.base), out)
         steps = [steps for steps in _SEARCH_STEPS[dtype.itemsize] if n_cuts < 1 << steps]
-        if dtype.itemsize == 1 or (out.itemsize == 1 and not steps):
+        if halves or dtype.itemsize == 1 or (out.itemsize == 1 and not steps):
             table_bytes = out.itemsize << 8 * dtype.itemsize
             launch = _THREADS, self.multiprocessors, table_bytes
-            self._walk(LABEL_BY_TABLE, (dtype, out.dtype), piece, *launch, *arguments)
+            self._walk(LABEL_BY_TABLE, (dtype, out.dtype, halves), piece, *launch, *arguments)
         else:
             variant = dtype, out.dtype, steps[0] if out.itemsize == 1 else 0
             blocks = self.resident_blocks(_SEARCH_THREADS) * _SEARCH_WAVES

@@ -13,6 +13,7 @@ from gpums.backend import Backend
 from gpums.backend.types import Array, Cuts, Piece
 from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
+from gpums.stages.grey.float16 import bit_patterns, is_float16
 from gpums.stages.grey.histogram import EXACT_INTEGERS, Histogram
 from gpums.stages.provenance import Provenance
 from gpums.stages.saved import NOT_SAVED
@@ -56,7 +57,11 @@ class LevelFit(Provenance):
 
     @staticmethod
     def label(fits: Sequence["LevelFit"], voxels: Voxels, dtype: np.dtype) -> Array:
-        return voxels.label(partial(_label_piece, _cuts(fits, voxels.dtype, dtype)), dtype)
+        if is_float16(voxels) and dtype == np.uint8:
+            cuts = _cuts(fits, np.dtype(np.float16), dtype)
+            return bit_patterns(voxels).label(partial(_label_piece, cuts, voxels.ignore), dtype)
+        cuts = _cuts(fits, voxels.dtype, dtype)
+        return voxels.label(partial(_label_piece, cuts, voxels.ignore), dtype)
 
 
 def threshold_array(values: Any) -> np.ndarray:
@@ -92,5 +97,8 @@ def _cuts(fits: Sequence[LevelFit], dtype: np.dtype, label_dtype: np.dtype) -> C
     return Cuts(values, base)
 
 
-def _label_piece(cuts: Cuts, backend: Backend, piece: Piece, out: Array) -> None:
+def _label_piece(
+    cuts: Cuts, ignore: np.generic | None, backend: Backend, piece: Piece, out: Array
+) -> None:
+    piece = piece._replace(values=piece.values.view(cuts.values.dtype), ignore=ignore)
     backend.label(piece, Cuts(cuts.values[piece.rows], cuts.base[piece.rows]), out)

@@ -51,7 +51,8 @@ class Histogram(NamedTuple):
                 high = np.nextafter((cells + 1) * width, low)
             return cls(np.maximum(low, first), np.minimum(high, last), counts)
         offsets = bins.astype(f"u{dtype.itemsize}") << exponent
-        ends = np.minimum(offsets | (1 << exponent) - 1, int(last) - int(first))
+        span = max(int(last) - int(first), 0)  # an empty window ends before it begins
+        ends = np.minimum(offsets | (1 << exponent) - 1, span)
         return cls(offsets.view(dtype) + first, ends.view(dtype) + first, counts)
 
     def with_finer(self, start: int, stop: int, finer: "Histogram") -> "Histogram":
