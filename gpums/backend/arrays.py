@@ -25,3 +25,10 @@ def gpu_of(array: Any) -> int | None:
 
 def to_host(array: Array) -> np.ndarray:
     return array_module(array).asnumpy(array) if is_device_array(array) else np.asarray(array)
+
+
+def wait_for(array: Any) -> None:
+    """Finish what this thread has queued on the array's GPU, before other streams use it."""
+    if is_device_array(array):
+        with array.device:
+            array_module(array).cuda.get_current_stream().synchronize()

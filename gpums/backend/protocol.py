@@ -35,12 +35,18 @@ class Backend(Protocol):
         """Run `function` on this device."""
 
     def map(
-        self, function: Callable[[Item], Outcome], items: Sequence[Item], source: MemoryArray
+        self,
+        function: Callable[[Item], Outcome],
+        items: Sequence[Item],
+        arrays: Sequence[MemoryArray],
     ) -> Iterator[Outcome]:
-        """Run `function` on each of `items`, which are parts of the array `source`."""
+        """Run `function` on each of `items`, parts of `arrays`, the first of which is the image."""
 
     def piece_bytes(self, array: MemoryArray, copied: bool) -> int:
         """How much of the array one call of a voxel primitive should get."""
+
+    def tile_voxels(self, array: MemoryArray, scratch_bytes: int, cpu_tile: int) -> int:
+        """How many voxels to work on at a time, if each needs `scratch_bytes` of temporaries."""
 
     def holds(self, array: MemoryArray) -> bool:
         """Whether the array is in this device's memory."""

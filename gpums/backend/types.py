@@ -11,6 +11,13 @@ Array: TypeAlias = Any  # NumPy or CuPy; in public functions also Dask, Zarr or 
 VOXEL_DTYPES = tuple(map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]))
 
 
+def voxel_dtype(dtype: np.dtype) -> np.dtype:
+    """The type in which the primitives see values of `dtype`."""
+    if dtype.kind == "f":
+        return np.dtype("f4" if dtype.itemsize <= 4 else "f8")
+    return np.dtype("u1") if dtype.kind == "b" else np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
 class Piece(NamedTuple):
     """Contiguous voxels on a backend, a row for each separate fit."""
 

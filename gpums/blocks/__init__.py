@@ -1,5 +1,4 @@
-"""Run per-voxel work over arrays of any size and layout.
+"""The two ways to read an image: block by block (`runner`), or as a bounded sample (`sample`).
 
-`Voxels` is a whole image, in memory or lazy. It is made of `Block`s, which are in memory, and a
-block reaches a backend as contiguous pieces.
+Both take NumPy, CuPy and Dask arrays and memory maps, of any size and memory order.
 """

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend import check_device, is_device_array
-from gpums.backend.types import Array
+from gpums.backend import backend_of, check_device, is_device_array
+from gpums.backend.types import Array, voxel_dtype
 from gpums.base.errors import GpumsError
-from gpums.blocks.block import voxel_dtype
 from gpums.blocks.voxels import Voxels
 
 MAX_FITS = 1_000_000
@@ -102,7 +101,7 @@ def _aligned_mask(mask: Array, shape: tuple[int, ...], channel_axis: int | None)
     if channel_axis is None:
         return mask
     if has_channels:
-        return mask.all(channel_axis, keepdims=True)
+        return backend_of(mask).call(lambda: mask.all(channel_axis, keepdims=True))
     return mask[(slice(None),) * channel_axis + (None,)]
 
 

@@ -1,28 +1,28 @@
-"""Block-wise work as Dask graphs, on whichever scheduler is active."""
+"""A pass over a lazy image as a Dask graph."""
 
+import itertools
 import mmap
 import uuid
 from collections.abc import Callable, Container, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 
-from gpums.backend import array_module
+from gpums.backend import backend_of, take, to_host, wait_for
 from gpums.backend.threads import as_worker
-from gpums.backend.types import Array
-from gpums.blocks.block import block_shape
-from gpums.blocks.schedule import compute, stream
-
-if TYPE_CHECKING:
-    from gpums.blocks.voxels import Voxels
+from gpums.base.arrays import Array, Box, MemoryArray, Shape
+from gpums.blocks.boxes import Cutting, Input, block_shape, runs_between, split, steps
+from gpums.blocks.schedule import Graph, Key, stream
 
 BLOCK_BYTES = 1 << 25
-_SUMMARIES_A_SUM = 16
+
+Task = Callable[..., object]  # works on a region, given what it needs of each input
+Cut = tuple[int, slice | np.ndarray]  # a chunk's number along one axis, and what to take from it
 
 
 class _Mapped:
@@ -31,158 +31,236 @@ class _Mapped:
     def __init__(self, array: np.memmap) -> None:
         self.array = array
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
-        self.file: Any = array._mmap  # type: ignore[attr-defined]
+        self.file: Any = array
+        while not isinstance(self.file, mmap.mmap):
+            self.file = self.file.base
 
-    def __getitem__(self, index: Any) -> np.ndarray:
-        block = np.array(self.array[index], order="K")
+    def __getitem__(self, box: Box) -> np.ndarray:
+        block = np.array(self.array[box], order="K")
         if self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):  # "c" holds private changes
             self.file.madvise(mmap.MADV_DONTNEED)
         return block
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., np.ndarray], tuple[object, ...]]:
         array = self.array
-        if array.filename is None or array.mode == "c":
+        if array.mode == "c":
             return np.asarray, (np.asarray(array),)
         mapped_from = array.offset - array.offset % mmap.ALLOCATIONGRANULARITY
         offset = mapped_from + array.ctypes.data - np.frombuffer(self.file, "u1").ctypes.data
         return _reopen, (array.filename, array.shape, array.dtype, offset, array.strides)
 
 
-def _reopen(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any) -> np.ndarray:
+def _reopen(path: str, shape: Shape, dtype: np.dtype, offset: int, strides: Shape) -> np.ndarray:
     return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)
 
 
-def as_dask(array: Any, chunks: Any = None) -> da.Array:
+def as_dask(array: Array, chunks: Shape | tuple[Shape, ...] | None = None) -> da.Array:
     """Any array as a Dask array, by default in blocks made of whole stored chunks."""
     if isinstance(array, da.Array):
         return array if chunks is None else array.rechunk(chunks)
     if chunks is None:
         stored = getattr(array, "shards", None) or getattr(array, "chunks", None)
-        order = slice(
-            None, None, -1 if isinstance(array, np.ndarray) and np.isfortran(array) else 1
-        )
+        order = np.s_[:: -1 if isinstance(array, np.ndarray) and np.isfortran(array) else 1]
         grain, budget = stored or (1,) * array.ndim, BLOCK_BYTES // array.dtype.itemsize
         chunks = block_shape(array.shape[order], grain[order], budget)[order]
-    if getattr(array, "_mmap", None) is not None:
-        array = _Mapped(array)
+    wait_for(array)  # Dask's threads do not share the caller's stream
+    source = _Mapped(array) if isinstance(array, np.memmap) and array.filename else array
     meta = np.empty((0,) * array.ndim, array.dtype)
-    return da.from_array(array, chunks, name=False, meta=meta, asarray=False)
+    return da.from_array(source, chunks, name=False, meta=meta, asarray=False)
 
 
-def aligned(voxels: "Voxels") -> tuple[da.Array, da.Array | None]:
-    """The image and its mask in the same blocks, each with all its channels."""
-    image = as_dask(voxels.image)
-    chunks = [tuple(size for size in sizes if size) for sizes in image.chunks]
-    if voxels.channel_axis is not None:
-        chunks[voxels.channel_axis] = (image.shape[voxels.channel_axis],)
-    image = image.rechunk(tuple(chunks))
-    if voxels.mask is None:
-        return image, None
-    sizes = zip(image.chunks, voxels.mask.shape, strict=True)
-    return image, as_dask(voxels.mask, tuple(c if size > 1 else (1,) for c, size in sizes))
+def block_array(task: Task, cutting: Cutting, dtype: np.dtype) -> da.Array:
+    """The array of `task`'s result on each block."""
+    inputs = [source._replace(array=as_dask(source.array)) for source in cutting.inputs]
+    cutting, name = cutting._replace(inputs=inputs), f"gpums-{uuid.uuid4().hex}"
+    meta = np.empty((0,) * inputs[0].array.ndim, dtype)
+    if dtype.kind != "O":
+        meta = np.empty_like(meta_from_array(inputs[0].array), dtype)
+    aligned = all(source.picks is None for source in inputs) and all(
+        not halo and (source in (1, target) or axis in cutting.whole_axes)
+        for reach in cutting.reaches
+        for axis, (source, target, halo) in enumerate(zip(*reach, strict=True))
+    )
+    runs = _block_runs(cutting, dtype, aligned)
+    chunks = tuple(tuple(run.stop - run.start for run in along) for along in runs)
+    if cutting.extras or not aligned:
+        return da.Array(_halo_graph(task, cutting, runs, name), name, chunks, meta=meta)
+    # Dask fuses reading, this task and the next into one, and builds only the tasks that are used.
+    arrays = []
+    for source in cutting.inputs:
+        sizes = zip(chunks, source.array.shape, strict=True)
+        arrays.append(as_dask(source.array, tuple(c if sum(c) == n else (n,) for c, n in sizes)))
+    function = partial(_on_aligned, task, [_edges(sizes) for sizes in chunks])
+    return da.map_blocks(function, *arrays, name=name, chunks=chunks, dtype=dtype, meta=meta)
 
 
-def _map_blocks(
-    function: Callable[..., Any], array: da.Array, *others: da.Array | None, **layout: Any
-) -> da.Array:
-    """`function(block, *other blocks, start)` on each block, whose first voxel is at `start`."""
-    edges = _edges(array)
-    task = partial(_at_block, function, edges, layout.get("drop_axis"))
-    return da.map_blocks(task, array, *others, name=f"gpums-{uuid.uuid4().hex}", **layout)
+def run_blocks(
+    task: Task,
+    cutting: Cutting,
+    receive: Callable[[Any], None],
+    add: Callable[[list[Any]], Any],
+    skip: Container[Shape] = (),
+    heavy: bool = False,
+) -> None:
+    """Call `receive(add(some of the blocks' outcomes))` here until all have come."""
+    outcomes = block_array(task, cutting, np.dtype(object))
+    keys = list(flatten(outcomes.__dask_keys__()))
+    if skip:
+        starts = itertools.product(*(_edges(sizes)[0] for sizes in outcomes.chunks))
+        keys = [key for key, start in zip(keys, starts, strict=True) if start not in skip]
+    stream(dict(outcomes.__dask_optimize__(outcomes.dask, keys)), keys, receive, add, heavy)
 
 
-def _at_block(
-    function: Callable[..., Any],
-    edges: list[Sequence[int]],
-    dropped: int | None,
-    *blocks: Array | None,
-    block_id: tuple[int, ...] = (),
-) -> Any:
-    if dropped is not None:  # Dask numbers the blocks of the result
-        block_id = (*block_id[:dropped], 0, *block_id[dropped:])
-    with as_worker():
-        return function(*blocks, _start(edges, block_id))
+def _chunk_edges(source: Input, axis: int) -> np.ndarray:
+    """Where each chunk starts, and the last one ends, among the indices that are used."""
+    edges = np.cumsum((0, *as_dask(source.array).chunks[axis]))
+    return edges if source.picks is None else np.searchsorted(source.picks[axis], edges)
 
 
-def _edges(array: da.Array) -> list[Sequence[int]]:
-    """Where the blocks start along each axis. Every task carries this, so keep it short."""
+def _block_runs(cutting: Cutting, dtype: np.dtype, aligned: bool) -> list[list[slice]]:
+    """The first input's chunks, joined where they are thin against the halo, split where large."""
+    source, reach = cutting.inputs[0], cutting.reaches[0]
+    if cutting.block_shape:
+        pairs = zip(reach.target, cutting.block_shape, strict=True)
+        return [steps(slice(0, size), length) for size, length in pairs]
+    runs = []
+    for axis, size in enumerate(reach.target):
+        thinnest = size if axis in cutting.whole_axes else max(2 * reach.halo[axis], 1)
+        edges = [0]
+        for edge in (_chunk_edges(source, axis) * size // reach.source[axis]).tolist():
+            if edges[-1] + thinnest <= edge <= size - thinnest:
+                edges.append(edge)
+        runs.append(runs_between([*edges, size]))
+    if aligned or dtype.kind == "O":
+        return runs
+    largest = tuple(max(run.stop - run.start for run in along) for along in runs)
+    limit = BLOCK_BYTES // max(source.array.dtype.itemsize, dtype.itemsize)
+    longest = reach.tile_shape(largest, cutting.whole_axes, limit)
     return [
-        range(0, sum(sizes), sizes[0])
-        if set(sizes[:-1]) == {sizes[0]} and 0 < sizes[-1] <= sizes[0]
-        else list(accumulate(sizes[:-1], initial=0))
-        for sizes in array.chunks
+        [part for run in along for part in split(run, length)]
+        for along, length in zip(runs, longest, strict=True)
     ]
 
 
-def _start(edges: list[Sequence[int]], block_id: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(along[index] for along, index in zip(edges, block_id, strict=True))
+def _edges(sizes: Shape) -> tuple[Sequence[int], int]:
+    """Where the blocks start along an axis, and its end. Every task carries this: keep it short."""
+    if set(sizes[:-1]) == {sizes[0]} and sizes[-1] <= sizes[0]:
+        return range(0, sum(sizes), sizes[0]), sum(sizes)
+    return list(itertools.accumulate(sizes[:-1], initial=0)), sum(sizes)
 
 
-def _tasks(
-    function: Callable[..., Any], array: da.Array, *others: da.Array | None
-) -> tuple[dict[Any, Any], list[Any]]:
-    """A graph that reads and works on a block in one task, and the key of each block's outcome."""
-    meta = np.empty((0,) * array.ndim, object)
-    outcomes = _map_blocks(function, array, *others, dtype=object, meta=meta)
-    keys = list(flatten(outcomes.__dask_keys__()))
-    return dict(outcomes.__dask_optimize__(outcomes.dask, keys)), keys
+def _on_aligned(
+    task: Task, edges: list[tuple[Sequence[int], int]], *chunks: Array, block_id: Shape = ()
+) -> object:
+    pairs = zip(edges, block_id, strict=True)
+    region = tuple(slice(*[*starts[i : i + 2], end][:2]) for (starts, end), i in pairs)
+    with as_worker():
+        return task(region, list(map(Input, chunks)))
 
 
-def label_blocks(voxels: "Voxels", label_block: Callable[..., Array], dtype: Any) -> da.Array:
-    image = voxels.image
-    like = getattr(image, "_meta", image)
-    ndim = image.ndim - (voxels.channel_axis is not None)
-    meta = array_module(like).empty((0,) * ndim, dtype)
-    return _map_blocks(
-        label_block, *aligned(voxels), drop_axis=voxels.channel_axis, dtype=dtype, meta=meta
-    )
+def _halo_graph(task: Task, cutting: Cutting, runs: list[list[slice]], name: str) -> HighLevelGraph:
+    """Each block from pieces of the chunks around it.
 
-
-def reduce_blocks(
-    voxels: "Voxels", summarise_block: Callable[..., Any], add: Callable[[list[Any]], Any]
-) -> Any:
-    graph, keys = _tasks(summarise_block, *aligned(voxels))
-    pending: list[Any] = []
-
-    def receive(_: Any, summary: Any) -> None:
-        pending.append(summary)
-        if len(pending) > _SUMMARIES_A_SUM:
-            pending[:] = [add(pending)]
-
-    stream(graph, keys, receive, add)
-    return add(pending)
-
-
-def each_block(
-    array: da.Array,
-    work: Callable[[Array, tuple[int, ...]], Any],
-    receive: Callable[[tuple[int, ...], Any], None],
-    skip: Container[tuple[int, ...]] = (),
-    heavy: bool = True,
-) -> None:
-    """Run `work(block, start)` on the workers, and `receive(start, outcome)` here as each ends.
-
-    `heavy` says that an outcome can be as large as its block.
+    Dask's own overlap serves one resolution only, and keeps whole neighbours in memory.
     """
-    edges = _edges(array)
-    graph, keys = _tasks(work, array)
+    arrays = [as_dask(source.array) for source in cutting.inputs]
+    cuts = [
+        [
+            [_cuts(source, axis, reach.span(axis, run)) for run in along]
+            for axis, along in enumerate(runs)
+        ]
+        for source, reach in zip(cutting.inputs, cutting.reaches, strict=True)
+    ]
+    graph: Graph = {}
+    for block in np.ndindex(*map(len, runs)):
+        keys: list[list[Key]] = []
+        layouts = []
+        for array, by_axis in zip(arrays, cuts, strict=True):
+            needed = [along[i] for along, i in zip(by_axis, block, strict=True)]
+            layouts.append(tuple(map(len, needed)))
+            keys.append([])
+            for piece in itertools.product(*needed):
+                chunk, index = zip(*piece, strict=True)
+                keys[-1].append(key := (f"piece-{name}", len(graph)))
+                graph[key] = (partial(_piece, index), (array.name, *chunk))
+        region = tuple(along[i] for along, i in zip(runs, block, strict=True))
+        own = (
+            partial(task, extras=partial(_same, cutting.extras(region))) if cutting.extras else task
+        )
+        graph[(name, *block)] = (partial(_on_pieces, own, region, layouts), keys)
+    return HighLevelGraph.from_collections(name, graph, arrays)
 
-    def receive_some(some: Sequence[Any], outcomes: list[Any]) -> None:
-        for key, outcome in zip(some, outcomes, strict=True):
-            receive(_start(edges, key[1:]), outcome)
 
-    left = [key for key in keys if _start(edges, key[1:]) not in skip] if skip else keys
-    stream(graph, left, receive_some, heavy=heavy)
+def _same(extra: object, box: Box) -> object:
+    return extra
 
 
-def central_block(voxels: "Voxels") -> "Voxels":
-    """The block in the middle of the image, in memory."""
-    box = {}
-    for axis, sizes in enumerate(voxels.image.chunks):
-        if axis != voxels.channel_axis:
-            edges = np.cumsum((0, *sizes))
-            index = np.searchsorted(edges, edges[-1] // 2, "right")
-            box[axis] = slice(int(edges[index - 1]), int(edges[index]))
-    part = voxels.crop(box)
-    image, mask = compute(part.image, part.mask)
-    return replace(part, image=image, mask=mask)
+def _cuts(source: Input, axis: int, span: slice) -> list[Cut]:
+    edges, starts = _chunk_edges(source, axis), _chunk_edges(Input(source.array), axis)
+    cuts: list[Cut] = []
+    for chunk in range(edges.searchsorted(span.start, "right") - 1, edges.searchsorted(span.stop)):
+        first, last = max(span.start, edges[chunk]), min(span.stop, edges[chunk + 1])
+        if first == last:
+            continue
+        if source.picks is None:
+            cuts.append((chunk, slice(first - starts[chunk], last - starts[chunk])))
+        else:
+            cuts.append((chunk, source.picks[axis][first:last] - starts[chunk]))
+    return cuts
+
+
+def _piece(index: tuple[Any, ...], chunk: MemoryArray) -> MemoryArray:
+    if not isinstance(index[0], slice):
+        return take(chunk, np.ix_(*index))
+    piece = chunk[index]  # a view would keep the whole chunk in memory
+    return backend_of(chunk).call(piece.copy) if piece.size < chunk.size else piece
+
+
+def _joined(pieces: list[MemoryArray], layout: Shape) -> Input:
+    join = backend_of(pieces[0]).call
+    for axis, count in reversed(list(enumerate(layout))):
+        if count > 1:
+            rows = (pieces[i : i + count] for i in range(0, len(pieces), count))
+            pieces = [join(partial(np.concatenate, row, axis)) for row in list(rows)]
+    return Input(pieces[0])
+
+
+def _on_pieces(
+    task: Task, region: Box, layouts: list[Shape], pieces: list[list[MemoryArray]]
+) -> object:
+    with as_worker():
+        return task(region, list(map(_joined, pieces, layouts)))
+
+
+def gather(array: Array, index: Sequence[np.ndarray]) -> np.ndarray:
+    """`array[index]` on the host. Reads only the chunks that hold some of it."""
+    blocks = as_dask(array)
+    chunk, within = np.zeros((), np.intp), np.zeros((), np.intp)  # both numbered in C order
+    for along, sizes in zip(index, blocks.chunks, strict=True):
+        edges = np.cumsum((0, *sizes))
+        number = edges.searchsorted(along, "right") - 1
+        chunk = chunk * len(sizes) + number
+        within = within * np.take(sizes, number) + (along - edges[number])
+    order = chunk.argsort(None, "stable")
+    numbers, firsts = np.unique(chunk.ravel()[order], return_index=True)
+    places, name = np.split(order, firsts[1:]), f"gpums-{uuid.uuid4().hex}"
+    keys = [
+        (blocks.name, *at)
+        for at in np.transpose(np.unravel_index(numbers, blocks.numblocks)).tolist()
+    ]
+    tasks: Graph = {
+        (name, part): (partial(_gather_chunk, part, within.ravel()[places[part]]), key)
+        for part, key in enumerate(keys)
+    }
+    values = np.empty(chunk.size, blocks.dtype)
+
+    def receive(found: list[tuple[int, np.ndarray]]) -> None:
+        for part, taken in found:
+            values[places[part]] = taken
+
+    stream(dict(blocks.__dask_optimize__(blocks.dask, keys)) | tasks, list(tasks), receive, list)
+    return values.reshape(chunk.shape)
+
+
+def _gather_chunk(part: int, numbers: np.ndarray, chunk: MemoryArray) -> tuple[int, np.ndarray]:
+    return part, to_host(take(chunk, np.unravel_index(numbers, chunk.shape)))

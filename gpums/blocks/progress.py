@@ -1,8 +1,15 @@
-"""Let a caller follow block-wise passes, however deep in the library they start."""
+"""Let a caller follow or cancel passes over an image, however deep in the library they start."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 
-Watcher = Callable[[int, int], None]  # gets (blocks done, blocks in all); a pass starts at 0
+# Gets (blocks done, blocks in all) on the thread that started the pass, first with 0. To cancel,
+# raise an exception: blocks that have not started are dropped, and it reaches the caller.
+Watcher = Callable[[int, int], None]
 
-watcher: ContextVar[Watcher] = ContextVar("watcher", default=lambda done, total: None)
+
+def unwatched(done: int, total: int) -> None:
+    pass
+
+
+watcher: ContextVar[Watcher] = ContextVar("watcher", default=unwatched)

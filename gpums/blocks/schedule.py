@@ -17,7 +17,8 @@ from gpums.backend.threads import cpu_count
 from gpums.base.errors import GpumsError
 from gpums.blocks.progress import watcher
 
-Graph = dict[Any, Any]
+Key = tuple[str | int, ...]
+Graph = dict[Key, object]
 
 _TASKS_A_THREAD = 8  # in one window of work on a cluster
 _MAX_BUNDLE = 16
@@ -50,12 +51,12 @@ def _local_threads() -> int:
 
 def stream(
     graph: Graph,
-    keys: Sequence[Any],
-    receive: Callable[[Sequence[Any], Any], None],
+    keys: Sequence[Key],
+    receive: Callable[[Any], None],
     combine: Callable[[list[Any]], Any] = list,
     heavy: bool = False,
 ) -> None:
-    """Call `receive(some keys, combine(their results))` on this thread until all keys are done.
+    """Call `receive(combine(the results of some keys))` on this thread until all keys are done.
 
     The order is free, and no result is kept. A cluster's workers combine several results before
     they send them, unless the results are `heavy`.
@@ -64,7 +65,7 @@ def stream(
 
     def deliver(some: Sequence[Any], combined: Any) -> None:
         nonlocal done
-        receive(some, combined)
+        receive(combined)
         done += len(some)
         report(done, len(keys))
 
@@ -75,7 +76,7 @@ def stream(
         _stream_locally(graph, keys, lambda key, result: deliver([key], combine([result])))
 
 
-def _stream_locally(graph: Graph, keys: Sequence[Any], deliver: Callable[..., None]) -> None:
+def _stream_locally(graph: Graph, keys: Sequence[Key], deliver: Callable[..., None]) -> None:
     # Dask keeps what it is asked for to the end, so ask only for tasks that drop the results.
     drops = {("gpums-drop", number): (_drop, key) for number, key in enumerate(keys)}
     wanted = set(keys)
@@ -100,7 +101,7 @@ def bundle_size(blocks: int, threads: int) -> int:
 def _stream_from_cluster(
     client: Any,
     graph: Graph,
-    keys: Sequence[Any],
+    keys: Sequence[Key],
     deliver: Callable[..., None],
     combine: Callable[[list[Any]], Any],
     heavy: bool,

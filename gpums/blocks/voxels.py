@@ -1,25 +1,24 @@
-"""An image with everything that says which voxels count, and the two passes over it."""
+"""An image with everything that says which voxels count, and passes over it fit by fit."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.util import find_spec
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gpums.backend import Backend, is_device_array, select_backend, to_host
-from gpums.backend.threads import cpu_count
-from gpums.backend.types import Array
-from gpums.backend.usage import note_devices
-from gpums.blocks.block import Block, LabelPiece, boxes, voxel_dtype
+from gpums.backend import Backend, select_backend
+from gpums.backend.types import Piece, voxel_dtype
+from gpums.base.arrays import Array, Box, MemoryArray, Shape
+from gpums.blocks.boxes import Input, Part, contiguous_boxes, memory_order, whole
+from gpums.blocks.runner import Blocks, Outcome, Summary, is_lazy
 
-Summary = TypeVar("Summary")
+LabelPiece = Callable[[Backend, Piece, MemoryArray], None]  # fills the array, (rows, voxels)
 
-# Host data must be staged and cross the bus, and CUDA takes a while to start. Less than this
-# for each core, the CPU has finished by then.
-_GPU_BYTES_PER_CORE = 1 << 32
+_STREAMING_SECONDS = 5e-10  # a voxel and core, to count it or to label it
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Voxels:
     image: Array  # NumPy, CuPy or Dask
     mask: Array | None = None  # as many axes as the image, broadcasts against it; 0 leaves out
     ignore: np.generic | None = None  # of `self.dtype`
-    fit_axes: tuple[int, ...] = ()  # a separate fit for each index along these
+    fit_axes: Shape = ()  # a separate fit for each index along these
     channel_axis: int | None = None
     device: str = "auto"
 
@@ -38,7 +37,7 @@ class Voxels:
         return voxel_dtype(self.image.dtype)
 
     @property
-    def fit_shape(self) -> tuple[int, ...]:
+    def fit_shape(self) -> Shape:
         return tuple(self.image.shape[axis] for axis in self.fit_axes)
 
     @property
@@ -46,44 +45,67 @@ class Voxels:
         return None if self.channel_axis is None else self.image.shape[self.channel_axis]
 
     @property
+    def channel_axes(self) -> Shape:
+        return () if self.channel_axis is None else (self.channel_axis,)
+
+    @property
+    def voxel_shape(self) -> Shape:
+        """The image's shape, with length 1 along the channels."""
+        return tuple(1 if a == self.channel_axis else n for a, n in enumerate(self.image.shape))
+
+    @property
     def is_lazy(self) -> bool:
-        if isinstance(self.image, np.memmap):  # a memory map can do without Dask, if it must
-            return self.image._mmap is not None and find_spec("dask") is not None  # type: ignore[attr-defined]
-        return not isinstance(self.image, np.ndarray) and not is_device_array(self.image)
+        return is_lazy(self.image)
 
     @property
     def backend(self) -> Backend:
         """Where to solve on this image's summary. Workers choose their own for the blocks."""
         return select_backend("cpu" if self.is_lazy else self.device, self.image)
 
+    def blocks(
+        self, halo: Shape | None = None, picks: tuple[np.ndarray, ...] | None = None, **options: Any
+    ) -> Blocks:
+        """A pass over the image and, if there is one, its mask. Takes the fields of `Blocks`."""
+        inputs = [Input(self.image, halo, picks)]
+        if self.mask is not None:
+            if picks is not None:
+                pairs = zip(picks, self.mask.shape, strict=True)
+                picks = tuple(along if length > 1 else np.zeros(1, int) for along, length in pairs)
+            inputs.append(Input(self.mask, halo, picks))
+        return Blocks(inputs, **{"device": self.device, "whole_axes": self.channel_axes, **options})
+
     def summarise(
         self,
-        summarise_block: Callable[[Block], Summary],
+        function: Callable[[Backend, Piece], Outcome],
         add: Callable[[list[Summary]], Summary],
+        combine: Callable[[Iterator[Outcome]], Summary] | None = None,
+        table_bytes: int = 0,
     ) -> Summary:
-        """The sum of every block's summary. Both functions must pickle."""
-        if not self.is_lazy:
-            return self._on_whole(summarise_block)
-        from gpums.blocks import lazy
+        """`Blocks.reduce` on contiguous pieces. An outcome takes `table_bytes` for each row."""
+        on_tile = partial(self._layout().summarise, function)
+        return self._pieces(table_bytes=table_bytes).reduce(on_tile, add, combine)
 
-        return lazy.reduce_blocks(self, self._on_block(summarise_block), add)
+    def label(self, function: LabelPiece, dtype: DTypeLike, seconds_per_voxel: float = 0) -> Array:
+        """Labels where the image lives, lazy if it is. `function` must pickle."""
+        pieces = self._pieces(seconds_per_voxel, shape=self.voxel_shape)
+        return self.without_channels(pieces.fill(partial(self._layout().label, function), dtype))
 
-    def label(self, label_piece: LabelPiece, dtype: Any) -> Array:
-        """Labels where the image lives, lazy if it is. `label_piece` must pickle."""
-        label_block = partial(Block.label, label_piece=label_piece, dtype=dtype)
-        if not self.is_lazy:
-            return self._on_whole(label_block)
-        from gpums.blocks import lazy
+    def _pieces(self, seconds: float = 0, **options: Any) -> Blocks:
+        return self.blocks(
+            scratch_bytes=0,
+            outer_axes=self.fit_axes,
+            seconds_per_voxel=seconds or _STREAMING_SECONDS,
+            **options,
+        )
 
-        return lazy.label_blocks(self, self._on_block(label_block), dtype)
+    def _layout(self) -> "_Layout":
+        return _Layout(self.ignore, self.fit_axes, self.fit_shape, self.channel_axes)
 
-    def _on_whole(self, function: Callable[[Block], Summary]) -> Summary:
-        return self._on_block(function)(self.image, self.mask, (0,) * self.image.ndim)
-
-    def _on_block(self, function: Callable[[Block], Summary]) -> Callable[..., Summary]:
-        """`function` on plain arrays. It leaves the image behind, so it travels light."""
-        bare = replace(self, image=None, mask=None)
-        return partial(_run_on_block, function, bare, self.fit_shape, self.image.nbytes)
+    def without_channels(self, array: Array) -> Array:
+        """The first channel of an array that has the image's axes."""
+        if self.channel_axis is None:
+            return array
+        return array[(slice(None),) * self.channel_axis + (0, ...)]
 
     def crop(self, box: dict[int, slice]) -> "Voxels":
         """The part within a slice on some of the axes."""
@@ -96,49 +118,72 @@ class Voxels:
 
     def batches(self, max_fits: int) -> Iterator["Voxels"]:
         """Parts with at most `max_fits` whole fits each, in the order of the fits."""
-        for box in boxes(self.fit_shape, max_fits):
-            yield self.crop(dict(zip(self.fit_axes, box, strict=False))) if box else self
-
-    def glimpse(self, count: int = 1 << 14) -> np.ndarray:
-        """About `count` usable voxels at little cost: of a lazy image, from its central block."""
-        part = self
-        if hasattr(self.image, "dask"):
-            from gpums.blocks import lazy
-
-            part = lazy.central_block(self)
-        image = part.image
-        axes = [axis for axis in range(image.ndim) if axis != self.channel_axis]
-        steps = {}
-        for done, axis in enumerate(sorted(axes, key=lambda axis: image.shape[axis])):
-            step = math.ceil(image.shape[axis] / max(count ** (1 / (len(axes) - done)), 1))
-            steps[axis] = slice(step // 2, None, step)
-            count //= len(range(image.shape[axis])[steps[axis]])
-        part = part.crop(steps)
-        values = to_host(part.image).astype(self.dtype)
-        channel_axes = () if self.channel_axis is None else (self.channel_axis,)
-        usable = np.isfinite(values).all(channel_axes, keepdims=True)
-        if self.ignore is not None:
-            usable &= (values != self.ignore).any(channel_axes, keepdims=True)
-        if part.mask is not None:
-            usable &= to_host(part.mask).astype(bool)
-        return values.transpose(*axes, *channel_axes)[usable.squeeze(channel_axes)]
+        boxes = contiguous_boxes(whole(self.fit_shape), range(len(self.fit_axes)), max_fits)
+        for box in boxes:
+            yield self.crop(dict(zip(self.fit_axes, box, strict=True))) if boxes[1:] else self
 
 
-def _run_on_block(
-    function: Callable[[Block], Summary],
-    bare: Voxels,
-    fit_shape: tuple[int, ...],
-    whole_bytes: int,
-    image: Array,
-    mask: Array | None,
-    start: tuple[int, ...],
-) -> Summary:
-    heavy = whole_bytes >= _GPU_BYTES_PER_CORE * cpu_count()
-    backend = select_backend(bare.device, image, heavy=heavy)
-    note_devices([backend.name])
-    box = tuple(slice(start[axis], start[axis] + image.shape[axis]) for axis in bare.fit_axes)
-    rows = np.asarray(np.arange(math.prod(fit_shape)).reshape(fit_shape)[box])
-    with backend.active():
-        return function(
-            Block(backend, image, mask, bare.ignore, bare.fit_axes, bare.channel_axis, rows, start)
+def usable(
+    xp: ModuleType,
+    values: MemoryArray,
+    mask: MemoryArray | None,
+    ignore: np.generic | None,
+    channel_axes: Shape,
+) -> MemoryArray:
+    """Where values are finite and inside the mask, in a voxel that is not `ignore` throughout."""
+    found = xp.isfinite(values) if values.dtype.kind == "f" else xp.ones(values.shape, bool)
+    if ignore is not None:
+        kept = values != ignore
+        found &= kept.any(channel_axes, keepdims=True) if channel_axes else kept
+    if mask is not None:
+        found &= mask.astype(bool, copy=False)
+    return found
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Turns a tile into a `Piece`, which has a contiguous row for each fit."""
+
+    ignore: np.generic | None
+    fit_axes: Shape
+    fit_shape: Shape
+    channel_axes: Shape
+
+    def summarise(
+        self,
+        function: Callable[[Backend, Piece], Outcome],
+        backend: Backend,
+        box: Box,
+        *parts: Part,
+    ) -> Outcome:
+        order = memory_order(parts[0].values, self.fit_axes, self.channel_axes)
+        return function(backend, self._piece(backend, box, order, *parts))
+
+    def label(
+        self, function: LabelPiece, backend: Backend, box: Box, *parts: Part, out: MemoryArray
+    ) -> None:
+        order = memory_order(out, self.fit_axes, self.channel_axes)
+        piece, out = self._piece(backend, box, order, *parts), out.transpose(*order)
+        if backend.holds(out):
+            function(backend, piece, out.reshape(piece.values.shape[:2]))
+        else:
+            labels = backend.xp.empty(piece.values.shape[:2], out.dtype)
+            function(backend, piece, labels)
+            backend.store(labels.reshape(out.shape), out)
+
+    def _piece(
+        self, backend: Backend, box: Box, order: Shape, image: Part, mask: Part | None = None
+    ) -> Piece:
+        rows = np.zeros(1, np.intp)
+        for axis, length in zip(self.fit_axes, self.fit_shape, strict=True):
+            rows = np.add.outer(rows * length, np.arange(box[axis].start, box[axis].stop)).ravel()
+        values = backend.asarray(image.values.transpose(*order), voxel_dtype(image.values.dtype))
+        spatial = values.shape[: values.ndim - len(self.channel_axes)]
+        shape = len(rows), math.prod(spatial) // len(rows)
+        inside = None
+        if mask is not None:
+            inside = mask.values.transpose(*order)[(..., *[0] * len(self.channel_axes))]
+            inside = backend.asarray(backend.xp.broadcast_to(inside, spatial), bool).reshape(shape)
+        return Piece(
+            values.reshape(shape + values.shape[len(spatial) :]), inside, self.ignore, rows
         )

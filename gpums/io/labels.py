@@ -1,6 +1,5 @@
 """Labels on their way to a file, in memory or lazy, handed to a writer block by block."""
 
-import itertools
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend.threads import thread_map
-from gpums.blocks.block import block_shape
+from gpums.backend import Backend
+from gpums.base.arrays import Array, Box
+from gpums.blocks.boxes import Input, Part, block_shape, box_start
+from gpums.blocks.runner import Blocks
 from gpums.io.image import Image, align_axes
 
 Start = tuple[int, ...]  # the index of a block's first voxel
@@ -96,23 +97,22 @@ class Labels:
 
 
 def for_each_block(
-    array: Any,
+    array: Array,
     shape: tuple[int, ...],
     work: Work,
     receive: Callable[[Start, Any], None] = lambda start, outcome: None,
     skip: Container[Start] = (),
     heavy: bool = False,
 ) -> None:
-    """`gpums.blocks.lazy.each_block` in blocks of `shape`, with no Dask for a NumPy array."""
-    if not isinstance(array, np.ndarray):
-        from gpums.blocks.lazy import each_block
+    """`work(block, start)` on each block of `shape`, on the host, and `receive` its outcome here."""
+    blocks = Blocks([Input(array)], "cpu", block_shape=shape, seconds_per_voxel=0)
+    blocks.each(
+        partial(_work_on, work), lambda box, found: receive(box_start(box), found), skip, heavy
+    )
 
-        return each_block(array.rechunk(shape), work, receive, skip, heavy)
-    steps = (range(0, length, step) for length, step in zip(array.shape, shape, strict=True))
-    starts = [start for start in itertools.product(*steps) if start not in skip]
-    outcomes = thread_map(lambda start: work(array[box_at(start, shape)], start), starts)
-    for start, outcome in zip(starts, outcomes, strict=True):
-        receive(start, outcome)
+
+def _work_on(work: Work, backend: Backend, box: Box, block: Part) -> object:
+    return work(block.values, box_start(box))
 
 
 def box_at(start: Start, shape: tuple[int, ...]) -> tuple[slice, ...]:

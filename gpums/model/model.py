@@ -17,6 +17,7 @@ from gpums.base.atomic import write_text
 from gpums.base.errors import GpumsError
 from gpums.base.notes import note
 from gpums.blocks.inputs import voxels_of
+from gpums.blocks.sample import glimpse
 from gpums.blocks.voxels import Voxels
 from gpums.io.scan import Reading, Scan, Source, names_its_axes, open_scan
 from gpums.io.write import output_suffix
@@ -267,7 +268,7 @@ class Model:
 
     def _warn_if_far(self, voxels: Voxels) -> None:
         ranges = np.array([fit.range for fit in self.fits if fit.range is not None], np.float64)
-        if not len(ranges) or not len(values := voxels.glimpse()):
+        if not len(ranges) or not len(values := glimpse(voxels)):
             return
         low, high = ranges[:, 0].min(0), ranges[:, 1].max(0)
         far = np.abs(values / 2 - (low / 4 + high / 4)) > high / 2 - low / 2

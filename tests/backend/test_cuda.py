@@ -45,11 +45,9 @@ def test_a_host_image_streams_in_pieces(cuda, monkeypatch):
     np.testing.assert_array_equal(result.labels, TRUTH - 1)
 
 
-def test_a_memory_map_streams_without_dask(cuda, monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "dask", None)
+def test_a_memory_map_streams_through_the_gpu(cuda, tmp_path):
     np.save(tmp_path / "a.npy", IMAGE)
     labels = gpums.segment(np.load(tmp_path / "a.npy", mmap_mode="r"), device="cuda").labels
-    assert isinstance(labels, np.ndarray)
     np.testing.assert_array_equal(labels, TRUTH)
 
 
@@ -66,7 +64,7 @@ def test_a_second_gpu(emulator, cuda):
 def test_auto_takes_the_gpu_for_large_host_data_only(emulator, monkeypatch):
     gpums.segment(IMAGE)
     assert not emulator.launches
-    monkeypatch.setattr("gpums.blocks.voxels._GPU_BYTES_PER_CORE", 1)
+    monkeypatch.setattr("gpums.blocks.voxels._STREAMING_SECONDS", 1)
     np.testing.assert_array_equal(gpums.segment(IMAGE).labels, TRUTH)
     assert emulator.launched("label")
 
@@ -76,7 +74,7 @@ def test_a_kernel_fault_is_not_hidden(cuda, monkeypatch):
         raise RuntimeError("illegal address")
 
     monkeypatch.setattr(Device, "launch", launch)
-    monkeypatch.setattr("gpums.blocks.voxels._GPU_BYTES_PER_CORE", 1)
+    monkeypatch.setattr("gpums.blocks.voxels._STREAMING_SECONDS", 1)
     with pytest.raises(RuntimeError, match="illegal address"):
         gpums.segment(IMAGE)
 
@@ -89,7 +87,7 @@ class cuda:
 """
 WITHOUT_A_GPU = """
 import gpums, gpums.blocks.voxels as voxels
-voxels._GPU_BYTES_PER_CORE = 0
+voxels._STREAMING_SECONDS = 1000
 print(gpums.segment([1, 2, 90, 91], 2).labels)
 try:
     gpums.segment([1, 2, 90, 91], device="cuda")

@@ -9,9 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpums
-from gpums.blocks.lazy import each_block
 from gpums.io.image import Image
-from gpums.io.labels import Labels
+from gpums.io.labels import Labels, for_each_block
 from tests.cli.support import phantom
 
 
@@ -25,7 +24,9 @@ def test_outcomes_do_not_pile_up(scheduler):
         most_alive = max(most_alive, sum(ref() is not None for ref in seen.values()))
 
     with dask.config.set(scheduler=scheduler, num_workers=2):
-        each_block(da.ones(600, chunks=2), lambda block, start: block + 1, receive, skip={(4,)})
+        for_each_block(
+            da.ones(600, chunks=2), (2,), lambda block, start: block + 1, receive, skip={(4,)}
+        )
     assert sorted(seen) == [(start,) for start in range(0, 600, 2) if start != 4]
     assert most_alive < 20
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpums import GpumsError
-from gpums.blocks.block import block_shape
+from gpums.blocks.boxes import block_shape
 from gpums.io.image import Image
 from gpums.io.read import read_image, read_mask
 from tests.io.read_support import check, noise, refusal, write_dicom

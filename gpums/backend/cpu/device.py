@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend.arrays import to_host
+from gpums.backend.arrays import array_module, to_host, wait_for
 from gpums.backend.threads import Item, Outcome, thread_count, thread_map
 from gpums.backend.types import Array
+from gpums.base.arrays import MemoryArray
 
 _COPY_BYTES = 1 << 21  # a converted piece is still in cache when it is used
 _MIN_VIEW_BYTES = 1 << 21  # less does not repay waking a thread
@@ -40,7 +41,9 @@ class Device:
         if isinstance(target, np.ndarray):
             target[...] = values
         else:
-            target.set(values)
+            with target.device:
+                target[...] = array_module(target).asarray(values)
+            wait_for(target)
 
     def holds(self, array: Array) -> bool:
         return isinstance(array, np.ndarray)
@@ -51,8 +54,15 @@ class Device:
             return _COPY_BYTES
         return min(max(-(-array.nbytes // thread_count()), _MIN_VIEW_BYTES), _MAX_VIEW_BYTES)
 
+    def tile_voxels(self, array: MemoryArray, scratch_bytes: int, cpu_tile: int) -> int:
+        return cpu_tile
+
     def map(
-        self, function: Callable[[Item], Outcome], items: Sequence[Item], source: Array
+        self,
+        function: Callable[[Item], Outcome],
+        items: Sequence[Item],
+        arrays: Sequence[MemoryArray],
     ) -> Iterator[Outcome]:
-        """Run `function` on each of `items`, which are parts of the array `source`."""
+        for array in arrays:
+            wait_for(array)
         return thread_map(function, items)

@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from inspect import isfunction
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from gpums.backend.arrays import is_device_array
+from gpums.backend.arrays import is_device_array, wait_for
 from gpums.backend.cuda.kernel import Kernel, Variant, load
 from gpums.backend.threads import Item, Outcome, thread_map
 from gpums.backend.types import Array
@@ -125,6 +125,7 @@ class Device:
         elif is_device_array(target):
             with target.device:
                 target[...] = self._fetch(values)
+            wait_for(target)
         else:
             target[...] = values.get(out=self._pinned(values.shape, values.dtype))
 
@@ -148,16 +149,22 @@ class Device:
             return _STAGING_BYTES
         return _COPY_BYTES if copied else array.nbytes
 
+    def tile_voxels(self, array: Array, scratch_bytes: int, cpu_tile: int) -> int:
+        return 1 << 24
+
+    @_on_own_device
     def map(
-        self, function: Callable[[Item], Outcome], items: Sequence[Item], source: Array
+        self, function: Callable[[Item], Outcome], items: Sequence[Item], arrays: Sequence[Array]
     ) -> Iterator[Outcome]:
-        """Run `function` on each of `items`, which are parts of the array `source`.
+        """Run `function` on each of `items`, which are parts of `arrays`.
 
         Parts of a host array go through several threads, each with a stream of its own, so that
         staging, copies in both directions and kernels overlap.
         """
-        if is_device_array(source):
-            return map(function, items)
+        if is_device_array(arrays[0]) or len(items) < 2:
+            return map(lambda item: self.call(partial(function, item)), items)
+        for array in arrays:
+            wait_for(array)
         callers_stream = self.xp.cuda.get_current_stream()
 
         def on_own_stream(item: Item) -> Outcome:

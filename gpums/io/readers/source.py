@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpums.base.errors import GpumsError
-from gpums.blocks.block import block_shape
+from gpums.blocks.boxes import block_shape
 from gpums.io.readers.request import reading, shape_text
 
 Region = tuple[slice, ...]

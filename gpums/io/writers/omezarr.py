@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.blocks.block import block_shape
+from gpums.blocks.boxes import block_shape
 from gpums.io.labels import Labels, Start, for_each_block
 from gpums.io.write import Describe
 from gpums.io.writers.geometry import refuse_axes

@@ -2,16 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from gpums.backend import to_host
+from gpums.backend import Backend, array_module, to_host
 from gpums.backend.types import Array, Piece, Windows, leading_bits
-from gpums.blocks.block import Block, Box
 from gpums.blocks.voxels import Voxels
 from gpums.stages.grey.histogram import Histogram
 from gpums.stages.grey.refine_bins import exponent_for, next_zoom
@@ -90,26 +89,28 @@ def _in_windows(sources: Sequence[Voxels], windows: Windows) -> tuple[list[Histo
 
 def tally(sources: Sequence[Voxels], windows: Windows | None = None) -> Tally:
     """One pass over the voxels."""
-    count = partial(_count_block, windows=windows)
+    columns = 1 << leading_bits(sources[0].dtype) if windows is None else windows.bins + 1
+    count = partial(_count_piece, windows)
     total: Tally = {}
     for source in sources:
-        total = _add([total, source.summarise(count, _add)])
+        total = _add([total, source.summarise(count, _add, _block_tally, 8 * columns)])
     return total
 
 
-def _count_block(block: Block, windows: Windows | None) -> Tally:
-    backend = block.backend
-    columns = 1 << leading_bits(block.dtype) if windows is None else windows.bins + 1
+def _count_piece(
+    windows: Windows | None, backend: Backend, piece: Piece
+) -> tuple[list[int], Array]:
+    return piece.rows.tolist(), backend.histogram(piece, windows and windows[piece.rows])
 
-    def count(piece: Piece, box: Box) -> tuple[list[int], Array]:
-        return piece.rows.tolist(), backend.histogram(piece, windows and windows[piece.rows])
 
+def _block_tally(tables: Iterator[tuple[list[int], Array]]) -> Tally:
+    """The sum of a block's tables, which are still on the device."""
     found: Tally = {}
-    tables = block.map(count, max_rows=max(backend.table_bytes // (8 * columns), 1))
     for rows, parts in groupby(tables, key=lambda outcome: outcome[0]):
         total = reduce(_accumulate, (table for _, table in parts))
+        columns = total.shape[1]
         # Only the occupied bins leave the device.
-        occupied = backend.xp.flatnonzero(total != 0)
+        occupied = array_module(total).flatnonzero(total != 0)
         counts = to_host(total.ravel()[occupied]).astype(np.int64, copy=False)
         occupied = to_host(occupied)
         edges = np.searchsorted(occupied, np.arange(len(rows) + 1) * columns).tolist()

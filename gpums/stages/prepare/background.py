@@ -10,12 +10,15 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.backend.types import Array
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError
-from gpums.blocks.block import Box
-from gpums.blocks.tiles import Input, Part, Tiling
+from gpums.blocks.boxes import Input, Part
+from gpums.blocks.floats import as_floats, float_dtype
+from gpums.blocks.runner import Blocks
+from gpums.blocks.sample import Patches, sample_patches
 from gpums.blocks.voxels import Voxels
 from gpums.method.bandwidth import is_positive
-from gpums.stages.prepare.geometry import VoxelSize, checked_spacing, radii_of
+from gpums.stages.prepare.geometry import VoxelSize, checked_spacing, each_axis, radii_of
 from gpums.stages.prepare.grid import background_grid, interpolated, places
 from gpums.stages.prepare.lattice import Lattice
 from gpums.stages.prepare.patch_statistics import (
@@ -28,13 +31,13 @@ from gpums.stages.prepare.patch_statistics import (
     skew,
     survey,
 )
-from gpums.stages.prepare.patches import Patches, each_axis, patches_of
-from gpums.stages.prepare.values import as_floats, float_dtype, origin_of
+from gpums.stages.prepare.values import origin_of
 from gpums.stages.stage import Step
 
 _PATCH_SAMPLES = 256
 _FEWEST_LEVELS = 6  # of a lattice: integers are rounded however few their levels, so floats are too
 _HUGE = 1e304  # sums of a sample's values stay finite
+_CORRECTION_SECONDS = 8e-9  # a voxel and core
 _SIGNS = {"bright": 1, "dark": -1}
 
 
@@ -95,9 +98,9 @@ class Background(Step):
         dtype = np.dtype(f"i{2 * voxels.dtype.itemsize}") if narrow else float_dtype(voxels.dtype)
         function = partial(self._correct_tile, shape, grid.shape, fade, found, padding, dtype)
         halo = tuple(int(cells < length) for cells, length in zip(grid.shape, shape, strict=True))
-        tiling = Tiling(function, shape, dtype, voxels.device)
-        image = tiling.run(Input(voxels.image), Input(grid, halo), lazy=voxels.is_lazy)
-        return replace(voxels, image=image)
+        inputs = Input(voxels.image), Input(grid, halo)
+        blocks = Blocks(inputs, voxels.device, seconds_per_voxel=_CORRECTION_SECONDS)
+        return replace(voxels, image=blocks.map(function, dtype))
 
     @np.errstate(over="ignore", invalid="ignore")
     def _correct_tile(
@@ -153,7 +156,7 @@ def _patches(voxels: Voxels, radii: Sequence[float], origin: int) -> tuple[Patch
     pairs = zip(radii, voxels.image.shape, strict=True)
     sides = [round(2 * min(radius, length)) + 1 for radius, length in pairs]
     counts = [each_axis(_PATCH_SAMPLES, radii)] * len(sides)
-    values, corners, offsets = patches_of(voxels, sides, counts, origin)
+    values, corners, offsets = sample_patches(voxels, sides, counts, origin)
     values = values.clip(-_HUGE, _HUGE)
     if (padding := padding_in(values)) is not None:
         values[values == padding] = np.nan

@@ -10,19 +10,19 @@ from typing import ClassVar, Self
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.backend.threads import cpu_count
 from gpums.backend.types import Array
 from gpums.backend.window import FilterWindow
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError
-from gpums.blocks.block import Box
-from gpums.blocks.tiles import Part, Tiling, box_shape, relative
+from gpums.blocks.boxes import Part, box_shape, relative
+from gpums.blocks.floats import as_floats, float_dtype
+from gpums.blocks.sample import sample_patches
 from gpums.blocks.voxels import Voxels
 from gpums.method.bandwidth import is_positive
 from gpums.stages.prepare.geometry import VoxelSize, checked_spacing, radii_of
 from gpums.stages.prepare.lattice import MIN_LEVELS, Lattice
 from gpums.stages.prepare.noise import noise_level
-from gpums.stages.prepare.patches import patches_of
-from gpums.stages.prepare.values import as_floats, float_dtype, inputs_of, origin_of
+from gpums.stages.prepare.values import origin_of
 from gpums.stages.stage import Step
 
 MAX_ITER = 2  # further steps blur the edges between phases that are close in value
@@ -31,7 +31,7 @@ TOLERANCE = 0.01  # of the bandwidth
 _MOST_ITERATIONS = 1000
 _NOISE_WIDTHS = 2.5  # the bandwidth in noise σ, for one channel
 _PATCH_SIDE = 8
-_GPU_PAIRS_PER_CORE = 1 << 31  # the CPU is through fewer before CUDA has started
+_PAIR_SECONDS = 5e-10  # on one core, for a voxel and each voxel of its window
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,9 @@ class Denoise(Step):
             radii = radii_of(radius, spacing, voxels)
             _window(radii, voxels.image.shape)  # refuses before anything is read
             sides = [_PATCH_SIDE if reach else 1 for reach in radii]
-            if voxels.channel_axis is None:
-                channels = patches_of(voxels, sides, sides, origin).values[None]
-            else:
-                sides[voxels.channel_axis] = voxels.image.shape[voxels.channel_axis]
-                patches = patches_of(voxels, sides, sides, origin).values
-                channels = np.moveaxis(patches, 1 + voxels.channel_axis, 0)
+            patches = sample_patches(voxels, sides, origin=origin).values
+            axis = voxels.channel_axis
+            channels = patches[None] if axis is None else np.moveaxis(patches, 1 + axis, 0)
             found.append([noise_level(channel) for channel in channels])
             samples += list(channels)
         noise = np.median(found, 0)
@@ -97,17 +94,12 @@ class Denoise(Step):
             dtype = float_dtype(dtype)
         spatial = [axis for axis, radius in enumerate(radii) if radius]
         halo = dict(zip(spatial[::-1], window.halo[::-1], strict=False))
-        tiling = Tiling(
-            partial(self._filter_tile, window, halo, voxels.channel_axis, dtype),
-            voxels.image.shape,
-            dtype,
-            voxels.device,
-            voxels.channel_axis,
-            cpu_tile=1 << 17,
-            heavy=voxels.image.size * window.size >= _GPU_PAIRS_PER_CORE * cpu_count(),
+        blocks = voxels.blocks(
+            tuple(halo.get(axis, 0) for axis in range(len(radii))),
+            seconds_per_voxel=window.size * _PAIR_SECONDS,
         )
-        inputs = inputs_of(voxels, tuple(halo.get(axis, 0) for axis in range(len(radii))))
-        return replace(voxels, image=tiling.run(*inputs, lazy=voxels.is_lazy))
+        function = partial(self._filter_tile, window, halo, voxels.channel_axis, dtype)
+        return replace(voxels, image=blocks.map(function, dtype))
 
     def _filter_tile(
         self,

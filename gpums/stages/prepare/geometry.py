@@ -59,6 +59,11 @@ def radii_of(radius: float, spacing: VoxelSize, voxels: Voxels) -> tuple[float, 
     return tuple(radii)
 
 
+def each_axis(samples: int, radii: Sequence[float]) -> int:
+    """How many along each spatial axis make about `samples` in all."""
+    return round(samples ** (1 / max(sum(map(bool, radii)), 1)))
+
+
 def check_radius(name: str, radius: float, spacing: VoxelSize, voxels: Voxels) -> None:
     """Refuse a radius that can only be a mistake, usually of units."""
     pairs = zip(free_axes(voxels), spacing, strict=True)

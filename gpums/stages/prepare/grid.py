@@ -9,13 +9,15 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.backend.types import Array
-from gpums.blocks.block import Box
-from gpums.blocks.tiles import Input, Part, Tiling, box_shape, relative
+from gpums.base.arrays import Box
+from gpums.blocks.boxes import Input, Part, box_shape, relative
+from gpums.blocks.floats import as_floats, float_dtype
+from gpums.blocks.runner import Blocks, computed
+from gpums.blocks.sample import scattered
 from gpums.blocks.voxels import Voxels
+from gpums.stages.prepare.geometry import each_axis
 from gpums.stages.prepare.patch_statistics import Survey
-from gpums.stages.prepare.patches import each_axis, scattered
 from gpums.stages.prepare.shading import cell_levels, envelope, envelope_halo
-from gpums.stages.prepare.values import as_floats, computed, float_dtype, inputs_of
 
 _CELLS_A_RADIUS = 3
 _CELL_SAMPLES = 64
@@ -38,17 +40,17 @@ def background_grid(
         reaches.append(min(math.ceil(min(radius, length) * cells / length - 0.25), cells - 1))
         picks.append(scattered(length, cells * min(-(-length // cells), most)))
     dtype, lazy = float_dtype(voxels.dtype), voxels.is_lazy
-    tiling = Tiling(partial(_level_tile, sign, origin, padding), tuple(shape), dtype, voxels.device)
-    levels = tiling.run(*inputs_of(voxels, picks=tuple(picks)), lazy=lazy)
+    blocks = voxels.blocks(picks=tuple(picks), shape=tuple(shape), whole_axes=())
+    levels = blocks.map(partial(_level_tile, sign, origin, padding), dtype)
     if lazy and levels.nbytes <= _KEPT_BYTES:
-        levels, lazy = computed(levels), False
+        levels = computed(levels)
     elif lazy:
         from dask.graph_manipulation import clone
 
         levels = clone(levels)  # reads the image anew, or it would wait in memory for its halo
     function = partial(_envelope_tile, sign, reaches, found, tuple(shape))
-    tiling = Tiling(function, tuple(shape), dtype, voxels.device, cpu_tile=1 << 20)
-    return tiling.run(Input(levels, tuple(map(envelope_halo, reaches))), lazy=lazy)
+    inputs = [Input(levels, tuple(map(envelope_halo, reaches)))]
+    return Blocks(inputs, voxels.device, cpu_tile=1 << 20).map(function, dtype)
 
 
 def _level_tile(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from gpums.backend import select_backend
+from gpums.backend import backend_of
 from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
 from gpums.stages.stage import Step
@@ -59,5 +59,5 @@ def _parts(voxels: Voxels, along: str) -> list[Voxels]:
 
 def _joined(voxels: Voxels, along: str, parts: Sequence[Voxels]) -> Voxels:
     images = [part.image for part in parts]
-    with select_backend("auto", images[0]).active():
-        return replace(voxels, image=np.concatenate(images, _axis(voxels, along)))
+    joined = backend_of(images[0]).call(lambda: np.concatenate(images, _axis(voxels, along)))
+    return replace(voxels, image=joined)

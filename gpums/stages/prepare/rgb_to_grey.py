@@ -7,15 +7,16 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gpums.backend import array_module, select_backend, to_host
-from gpums.backend.types import Array, Piece
+from gpums.backend import Backend, to_host
+from gpums.backend.types import Piece
+from gpums.base.arrays import Array, Box, MemoryArray
 from gpums.base.errors import GpumsError
-from gpums.blocks.block import Block, Box, boxes
+from gpums.blocks.boxes import Part
+from gpums.blocks.sample import glimpse
 from gpums.blocks.voxels import Voxels
 from gpums.stages.stage import Step
 
 _RGBA = 4
-_TILE_VOXELS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Grey(Step):
         if (count := sources[0].channels) is None:
             return None
         if count > 1:
-            seen = np.concatenate([source.glimpse(1 << 8) for source in sources])
+            seen = np.concatenate([glimpse(source, 1 << 8) for source in sources])
             if (seen[:, 0] != seen[:, 1]).any():
                 return None
             found = _together([source.summarise(_greyness, _together) for source in sources])
@@ -42,23 +43,18 @@ class Grey(Step):
                 if count != _RGBA or len(found.last_values) > 1:
                     return None
                 count -= 1
-        return cls(count), [_without_channels(s, _channel(s.image, s, 0)) for s in sources]
+        return cls(count), [_without_channels(s, s.image) for s in sources]
 
     def apply(self, voxels: Voxels) -> Voxels:
         if voxels.channels is None or voxels.channels < self.channels:
             raise GpumsError(
                 f"the model has {self.channels} channels, but the image has {voxels.channels}"
             )
-        grey = partial(_mean, axis=voxels.channel_axis or 0, count=self.channels)
-        if not voxels.is_lazy:
-            return _without_channels(voxels, grey(voxels.image))
-        from gpums.blocks.lazy import aligned
-
-        image = aligned(voxels)[0]
-        meta = _channel(image, voxels, 0)._meta
-        return _without_channels(
-            voxels, image.map_blocks(grey, drop_axis=voxels.channel_axis, meta=meta)
+        blocks = replace(voxels, mask=None).blocks(
+            shape=voxels.voxel_shape, device="auto", seconds_per_voxel=0
         )
+        mean = partial(_mean, voxels.channel_axis or 0, self.channels)
+        return _without_channels(voxels, blocks.map(mean, voxels.image.dtype))
 
     def checked(self) -> Self:
         if self.channels < 1:
@@ -66,33 +62,24 @@ class Grey(Step):
         return self
 
 
-def _channel(array: Array, voxels: Voxels, index: int) -> Array:
-    return array[(slice(None),) * (voxels.channel_axis or 0) + (index, ...)]
-
-
 def _without_channels(voxels: Voxels, image: Array) -> Voxels:
     gone = voxels.channel_axis or 0
     return replace(
         voxels,
-        image=image,
-        mask=None if voxels.mask is None else _channel(voxels.mask, voxels, 0),
+        image=voxels.without_channels(image),
+        mask=None if voxels.mask is None else voxels.without_channels(voxels.mask),
         fit_axes=tuple(axis - (axis > gone) for axis in voxels.fit_axes),
         channel_axis=None,
     )
 
 
-def _mean(image: Array, axis: int, count: int) -> Array:
-    xp = array_module(image)
-    channels = xp.moveaxis(image, axis, 0)[:count]
-    with select_backend("auto", image).active():
-        grey = channels[0].copy()
-        for box in boxes(grey.shape, _TILE_VOXELS):
-            values = channels[(slice(None), *box)]
-            if (coloured := (values != values[0]).any(0)).any():
-                mean = (values[:, coloured].astype(float) / count).sum(0)
-                mean = mean if grey.dtype.kind == "f" else mean.round()
-                grey[box][coloured] = mean.astype(grey.dtype)
-    return grey
+def _mean(axis: int, count: int, backend: Backend, box: Box, image: Part) -> MemoryArray:
+    channels = backend.xp.moveaxis(image.values, axis, 0)[:count]
+    grey = channels[0].copy()
+    if (coloured := (channels != grey).any(0)).any():
+        mean = (channels[:, coloured].astype(float) / count).sum(0)
+        grey[coloured] = (mean if grey.dtype.kind == "f" else mean.round()).astype(grey.dtype)
+    return backend.xp.expand_dims(grey, axis)
 
 
 class _Greyness(NamedTuple):
@@ -108,16 +95,13 @@ def _together(parts: Sequence[_Greyness]) -> _Greyness:
     return _Greyness(all(others), all(last), frozenset().union(*values))
 
 
-def _greyness(block: Block) -> _Greyness:
-    def of_piece(piece: Piece, box: Box) -> _Greyness:
-        count = piece.values.shape[-1]
-        first, *rest = (piece.values[..., index] for index in range(count))
-        usable = first == first  # a NaN here leaves the voxel out either way
-        if piece.mask is not None:
-            usable &= piece.mask
-        *others, last = (not to_host(((values != first) & usable).any()) for values in rest)
-        alphas: Array = rest[-1][usable] if count == _RGBA else ()
-        ends = [alphas.min().item(), alphas.max().item()] if len(alphas) else []
-        return _Greyness(all(others), last, frozenset(ends))
-
-    return _together(list(block.map(of_piece)))
+def _greyness(backend: Backend, piece: Piece) -> _Greyness:
+    count = piece.values.shape[-1]
+    first, *rest = (piece.values[..., index] for index in range(count))
+    usable = first == first  # a NaN here leaves the voxel out either way
+    if piece.mask is not None:
+        usable &= piece.mask
+    *others, last = (not to_host(((values != first) & usable).any()) for values in rest)
+    alphas = rest[-1][usable] if count == _RGBA else np.empty(0)
+    ends = [alphas.min().item(), alphas.max().item()] if len(alphas) else []
+    return _Greyness(all(others), last, frozenset(ends))

@@ -56,7 +56,7 @@ def test_the_sample_ignores_layout_and_fills_up_under_a_mask(
         assert min(200, mask[:, row].sum()) <= len(voxels) <= 750
         assert mask[tuple(voxels.T)].all()
         assert (voxels[:, 1] == row).all()
-    monkeypatch.setattr(sampling, "_MAX_PICKS", max_picks)
+    monkeypatch.setattr("gpums.blocks.sample._MAX_GATHERED", max_picks)
     for same in (np.asfortranarray(image), da.from_array(image, (7, 2, 1, 16, 9))):
         for got, voxels in zip(
             sampling.sample([voxels_of(same, **options)]), expected, strict=True

@@ -12,9 +12,9 @@ from scipy import ndimage
 
 import gpums
 from gpums import GpumsError, Model
-from gpums.blocks import lazy_tiles
+from gpums.blocks import lazy
+from gpums.blocks.boxes import Reach
 from gpums.blocks.inputs import voxels_of
-from gpums.blocks.tiles import Tiling
 from gpums.stages.options import Options
 from gpums.stages.prepare import apply_steps, grid, plan_steps
 from gpums.stages.prepare.shading import envelope
@@ -53,8 +53,8 @@ def test_chunks_tiles_and_order_change_nothing(shape, dtype, cuts, radius, maske
     options = {"background_radius": radius, "spatial_radius": 2, "ignore_value": 90}
     steps, expected = prepared(image, mask, **options)
     with pytest.MonkeyPatch.context() as patch:
-        tile_shape = Tiling.tile_shape
-        patch.setattr(Tiling, "tile_shape", lambda *a: tile_shape(*a[:3], image.size // 5))
+        tile_shape = Reach.tile_shape
+        patch.setattr(Reach, "tile_shape", lambda *a: tile_shape(*a[:3], image.size // 5))
         patch.setattr(grid, "_KEPT_BYTES", keeps_grid << 30)
         chunks = [-(-length // count) for length, count in zip(shape, cuts, strict=False)]
         for held in (np.asfortranarray(image), da.from_array(image, chunks)):
@@ -67,7 +67,7 @@ def test_chunks_tiles_and_order_change_nothing(shape, dtype, cuts, radius, maske
 def test_a_memory_map_is_prepared_lazily_in_bounded_blocks(tmp_path, monkeypatch):
     image = shaded((30, 60, 60), "u2")[0]
     np.save(tmp_path / "stack.npy", image)
-    monkeypatch.setattr(lazy_tiles, "BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr(lazy, "BLOCK_BYTES", 1 << 16)
     result = gpums.segment(np.load(tmp_path / "stack.npy", "r"), **BOTH)
     assert np.prod(result.labels.chunksize) <= 1 << 14
     np.testing.assert_array_equal(result.labels, gpums.segment(image, **BOTH).labels)
