@@ -16,9 +16,9 @@ from distributed import Client, LocalCluster
 
 from benchmarks.files import write_stack
 from benchmarks.harness import Row, seconds
-from gpums.blocks.lazy import each_block
 from gpums.blocks.schedule import bundle_size
 from gpums.cli import main
+from gpums.io.labels import for_each_block
 from gpums.io.readers.source import Source
 
 HUGE_SHAPE = (17_100,) * 3  # 10 TB of uint16
@@ -50,7 +50,7 @@ def _seconds_a_block(cluster: LocalCluster, blocks: int = 20_000) -> float:
     rows = Source("", (blocks, 1), np.dtype("u2"), (1, 1), lambda region: np.zeros((1, 1)))
     with Client(cluster), mock.patch("gpums.io.readers.source.BLOCK_BYTES", 2):
         start = time.process_time()
-        each_block(rows.load(lazy=True), lambda *_: None, lambda *_: None, heavy=False)
+        for_each_block(rows.load(lazy=True), (1, 1), lambda *_: None)
         return (time.process_time() - start) / blocks
 
 

@@ -12,12 +12,13 @@ import numpy as np
 from dask.array.utils import meta_from_array
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
+from dask.typing import Key
 
 from gpums.backend import backend_of, take, to_host, wait_for
 from gpums.backend.threads import as_worker
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
 from gpums.blocks.boxes import Cutting, Input, block_shape, runs_between, split, steps
-from gpums.blocks.schedule import Graph, Key, stream
+from gpums.blocks.schedule import Graph, stream
 
 BLOCK_BYTES = 1 << 25
 

@@ -133,7 +133,7 @@ def _usable_extent(
     ends = []
     for axis, part in enumerate(box):
         others = tuple(other for other in range(len(box)) if other != axis)
-        seen = np.flatnonzero(to_host(inside.any(others) if others else inside))
+        seen = np.flatnonzero(to_host(backend.xp.any(inside, others) if others else inside))
         if not len(seen):
             return np.empty((0, len(box)), int)
         ends.append(seen[[0, -1]] + part.start)
@@ -209,7 +209,7 @@ def _usable_picks(
     mask: Part | None = None,
 ) -> np.ndarray:
     inside = usable(backend.xp, image.values, mask and mask.values, ignore, channel_axes)
-    inside = inside.all(channel_axes, keepdims=True) if channel_axes else inside
+    inside = backend.xp.all(inside, channel_axes, keepdims=True) if channel_axes else inside
     places = np.unravel_index(to_host(backend.xp.flatnonzero(inside)), inside.shape)
     numbers = np.ravel_multi_index([places[a] + box_start(box)[a] for a in order], lengths)
     fit, within = np.divmod(numbers, math.prod(lengths) // len(runs))

@@ -12,12 +12,12 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.optimization import cull
 from dask.threaded import get as get_on_threads
+from dask.typing import Key
 
 from gpums.backend.threads import cpu_count
 from gpums.base.errors import GpumsError
 from gpums.blocks.progress import watcher
 
-Key = tuple[str | int, ...]
 Graph = dict[Key, object]
 
 _TASKS_A_THREAD = 8  # in one window of work on a cluster

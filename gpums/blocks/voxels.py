@@ -109,18 +109,22 @@ class Voxels:
 
     def crop(self, box: dict[int, slice]) -> "Voxels":
         """The part within a slice on some of the axes."""
-        index = [box.get(axis, slice(None)) for axis in range(self.image.ndim)]
-        mask = self.mask
-        if mask is not None:
-            sizes = zip(index, mask.shape, strict=True)
-            mask = mask[tuple(part if size > 1 else slice(None) for part, size in sizes)]
-        return replace(self, image=self.image[tuple(index)], mask=mask)
+        index = tuple(box.get(axis, slice(None)) for axis in range(self.image.ndim))
+        return replace(self, image=self.image[index], mask=cropped_mask(self.mask, index))
 
     def batches(self, max_fits: int) -> Iterator["Voxels"]:
         """Parts with at most `max_fits` whole fits each, in the order of the fits."""
         boxes = contiguous_boxes(whole(self.fit_shape), range(len(self.fit_axes)), max_fits)
         for box in boxes:
             yield self.crop(dict(zip(self.fit_axes, box, strict=True))) if boxes[1:] else self
+
+
+def cropped_mask(mask: Array | None, box: Box) -> Array | None:
+    """The part of a mask that broadcasts against `box` of its image."""
+    if mask is None:
+        return None
+    sizes = zip(box, mask.shape, strict=True)
+    return mask[tuple(part if size > 1 else slice(None) for part, size in sizes)]
 
 
 def usable(
@@ -182,7 +186,8 @@ class _Layout:
         shape = len(rows), math.prod(spatial) // len(rows)
         inside = None
         if mask is not None:
-            inside = mask.values.transpose(*order)[(..., *[0] * len(self.channel_axes))]
+            inside = mask.values.transpose(*order)
+            inside = inside[..., 0] if self.channel_axes else inside
             inside = backend.asarray(backend.xp.broadcast_to(inside, spatial), bool).reshape(shape)
         return Piece(
             values.reshape(shape + values.shape[len(spatial) :]), inside, self.ignore, rows

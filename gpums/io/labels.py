@@ -104,7 +104,7 @@ def for_each_block(
     skip: Container[Start] = (),
     heavy: bool = False,
 ) -> None:
-    """`work(block, start)` on each block of `shape`, on the host, and `receive` its outcome here."""
+    """`work(block, start)` on each block of `shape`, on the host; `receive` its outcome here."""
     blocks = Blocks([Input(array)], "cpu", block_shape=shape, seconds_per_voxel=0)
     blocks.each(
         partial(_work_on, work), lambda box, found: receive(box_start(box), found), skip, heavy

@@ -91,7 +91,7 @@ class Scene:
         arrays = [self.image, self.labels, *([] if self.values is self.image else [self.values])]
         parts = [[self._part(array, box) for array in arrays] for box in boxes + stacks]
         if any(hasattr(array, "dask") for array in arrays):
-            from gpums.blocks.lazy import compute
+            from gpums.blocks.schedule import compute
 
             (parts,) = compute(parts)  # at once, so that a block is read once
         cuts = [self._cut(box, part) for box, part in zip(boxes + stacks, parts, strict=True)]

@@ -162,7 +162,7 @@ class Device:
         staging, copies in both directions and kernels overlap.
         """
         if is_device_array(arrays[0]) or len(items) < 2:
-            return map(lambda item: self.call(partial(function, item)), items)
+            return (self.call(partial(function, item)) for item in items)
         for array in arrays:
             wait_for(array)
         callers_stream = self.xp.cuda.get_current_stream()

@@ -5,10 +5,11 @@ import json
 import math
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from gpums.base.arrays import Array
 from gpums.blocks.boxes import block_shape
 from gpums.io.labels import Labels, Start, for_each_block
 from gpums.io.write import Describe
@@ -125,7 +126,7 @@ def _read_back(level: ShardedArray, block: Shape, whole: bool) -> Any:
         return array[...]
     from gpums.blocks.lazy import as_dask
 
-    return as_dask(array, block)
+    return as_dask(cast(Array, array), block)
 
 
 def _store(levels: list[tuple[ShardedArray, Shape]], block: np.ndarray, start: Start) -> None:
