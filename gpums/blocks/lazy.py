@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
@@ -68,6 +69,18 @@ def as_dask(array: Array, chunks: Shape | tuple[Shape, ...] | None = None) -> da
     source = _Mapped(array) if isinstance(array, np.memmap) and array.filename else array
     meta = np.empty((0,) * array.ndim, array.dtype)
     return da.from_array(source, chunks, name=False, meta=meta, asarray=False)
+
+
+def cloned(array: Array) -> da.Array:
+    """The same array from tasks of its own. Dask's `clone` breaks rechunked and sliced arrays."""
+    array, name = as_dask(array), f"gpums-{uuid.uuid4().hex}"
+    keys = list(flatten(array.__dask_keys__()))
+    with dask.config.set({"optimization.fuse.active": None}):  # which makes every task a `Task`
+        graph = array.__dask_optimize__(array.dask, keys)
+    renamed = {key: (f"clone-{name}", number) for number, key in enumerate(graph)}
+    renamed |= {key: (name, *key[1:]) for key in keys}
+    tasks = {renamed[key]: task.substitute(renamed, renamed[key]) for key, task in graph.items()}
+    return da.Array(tasks, name, array.chunks, meta=meta_from_array(array))
 
 
 def block_array(task: Task, cutting: Cutting, dtype: np.dtype) -> da.Array:

@@ -45,9 +45,9 @@ def background_grid(
     if lazy and levels.nbytes <= _KEPT_BYTES:
         levels = computed(levels)
     elif lazy:
-        from dask.graph_manipulation import clone
+        from gpums.blocks.lazy import cloned
 
-        levels = clone(levels)  # reads the image anew, or it would wait in memory for its halo
+        levels = cloned(levels)  # reads the image anew, or it would wait in memory for its halo
     function = partial(_envelope_tile, sign, reaches, found, tuple(shape))
     inputs = [Input(levels, tuple(map(envelope_halo, reaches)))]
     return Blocks(inputs, voxels.device, cpu_tile=1 << 20).map(function, dtype)
