@@ -12,6 +12,7 @@ import numpy as np
 from gpums.backend import Backend, array_module, to_host
 from gpums.backend.types import Array, Piece, Windows, leading_bits
 from gpums.blocks.voxels import Voxels
+from gpums.stages.grey.float16 import bit_patterns, is_float16
 from gpums.stages.grey.histogram import Histogram
 from gpums.stages.grey.refine_bins import exponent_for, next_zoom
 
@@ -19,7 +20,7 @@ Tally = dict[int, tuple[np.ndarray, np.ndarray]]  # for each fit, its occupied b
 
 FLOAT_BINS = 1 << 14
 INTEGER_BINS = 1 << 17  # signed and unsigned 16-bit values stay exact in any wider type
-_FITS_A_BATCH = 256
+_MIN_FITS_A_BATCH = 256
 _MAX_ZOOMS = 12
 _KEPT_BINS = 1 << 21  # over all fits; past it each keeps fewer, but at least _MIN_KEPT_BINS
 _MIN_KEPT_BINS = 1 << 10
@@ -28,12 +29,16 @@ _MIN_KEPT_BINS = 1 << 10
 def summarise(sources: Sequence[Voxels], exact: bool = False) -> list[Histogram]:
     """The histograms of all `sources` together, which share a dtype and a `fit_shape`."""
     limit = max(_KEPT_BINS // (1 if exact else math.prod(sources[0].fit_shape)), _MIN_KEPT_BINS)
-    batches = zip(*(source.batches(_FITS_A_BATCH) for source in sources), strict=True)
+    # Each batch waits for the device, so take as many fits as it has room for.
+    fits = max(sources[0].backend.table_bytes // (8 * INTEGER_BINS), _MIN_FITS_A_BATCH)
+    batches = zip(*(source.batches(fits) for source in sources), strict=True)
     bins = min(FLOAT_BINS, 2 * limit) if sources[0].dtype.kind == "f" else INTEGER_BINS
     return [found.coarsened(limit) for batch in batches for found in _histograms(batch, bins)]
 
 
 def _histograms(sources: Sequence[Voxels], bins: int) -> list[Histogram]:
+    if all(map(is_float16, sources)):
+        return _of_float16(sources)
     dtype = sources[0].dtype
     if dtype.kind == "f" or dtype.itemsize <= 2:
         histograms = [Histogram.of_leading_bits(*row, dtype) for row in tally(sources).values()]
@@ -53,6 +58,20 @@ def _histograms(sources: Sequence[Voxels], bins: int) -> list[Histogram]:
         for row, (start, stop, _) in zooms.items():
             histograms[row] = histograms[row].with_finer(start, stop, finer[row])
     return histograms
+
+
+def _of_float16(sources: Sequence[Voxels]) -> list[Histogram]:
+    """A bin for each value, in float32 like all else that is derived from these voxels."""
+    total: Tally = {}
+    for source in sources:
+        found = tally([bit_patterns(source)])
+        if source.ignore is not None:
+            for row, (bins, counts) in found.items():
+                kept = bins.astype(np.uint16).view(np.float16) != source.ignore
+                found[row] = bins[kept], counts[kept]
+        total = _add([total, found])
+    halves = (Histogram.of_leading_bits(*row, np.dtype(np.float16)) for row in total.values())
+    return [Histogram(low.astype("f4"), high.astype("f4"), counts) for low, high, counts in halves]
 
 
 def _of_wide_integers(sources: Sequence[Voxels]) -> list[Histogram]:
@@ -109,10 +128,11 @@ def _block_tally(tables: Iterator[tuple[list[int], Array]]) -> Tally:
     for rows, parts in groupby(tables, key=lambda outcome: outcome[0]):
         total = reduce(_accumulate, (table for _, table in parts))
         columns = total.shape[1]
-        # Only the occupied bins leave the device.
-        occupied = array_module(total).flatnonzero(total != 0)
-        counts = to_host(total.ravel()[occupied]).astype(np.int64, copy=False)
-        occupied = to_host(occupied)
+        # One row leaves the device whole, which waits only once; of several, the occupied bins do.
+        total = to_host(total) if len(rows) == 1 else total
+        xp = array_module(total)
+        occupied = xp.flatnonzero(total != 0)
+        occupied, counts = to_host(xp.stack([occupied, total.ravel()[occupied]]))
         edges = np.searchsorted(occupied, np.arange(len(rows) + 1) * columns).tolist()
         for index, row in enumerate(rows):
             own = slice(edges[index], edges[index + 1])
