@@ -17,6 +17,7 @@ from gpums.api.table import TABLE_AXES, as_columns, class_rows, fitted_counts
 from gpums.api.targets import Inputs, check_side_target, digest, input_id, make_room, state_of
 from gpums.backend import devices_used
 from gpums.backend.types import Array
+from gpums.base.atomic import write_text
 from gpums.base.errors import GpumsError
 from gpums.base.version import __version__
 from gpums.io.image import AXES, Image, align_axes
@@ -25,7 +26,7 @@ from gpums.io.scan import Scan
 from gpums.io.write import Record
 from gpums.model.matching import match
 from gpums.model.model import Model
-from gpums.report.tables import Row
+from gpums.report.tables import Row, as_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -136,6 +137,12 @@ class Result:
         job = {"input": state, "settings": digest([self.model.to_dict(), written.flags()])}
         with output.opened(job, self.files, restart=not self.image.files):
             self.write(output, written)
+
+    def save_table(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the class table as CSV."""
+        check_side_target(Path(path), (".csv",), self.inputs, overwrite)
+        make_room(Path(path))
+        write_text(path, as_csv({"file": self.image.path} | row for row in self.rows()))
 
     def write(self, output: Output, written: "Written") -> Record:
         """`save`, to an output that is open. Gives the record that went with the labels."""

@@ -85,6 +85,12 @@ def cloned(array: Array) -> da.Array:
 
 def block_array(task: Task, cutting: Cutting, dtype: np.dtype) -> da.Array:
     """The array of `task`'s result on each block."""
+    array = _block_array(task, cutting, dtype)
+    array.made_by = task, cutting  # type: ignore[attr-defined]  # for slicing.box_of
+    return array
+
+
+def _block_array(task: Task, cutting: Cutting, dtype: np.dtype) -> da.Array:
     inputs = [source._replace(array=as_dask(source.array)) for source in cutting.inputs]
     cutting, name = cutting._replace(inputs=inputs), f"gpums-{uuid.uuid4().hex}"
     meta = np.empty((0,) * inputs[0].array.ndim, dtype)

@@ -23,6 +23,7 @@ from gpums.io.scan import Reading, Scan, Source, names_its_axes, open_scan
 from gpums.io.write import output_suffix
 from gpums.method.bandwidth import Sweep
 from gpums.model import saved_form
+from gpums.model.corrections import with_boundary
 from gpums.model.matching import match
 from gpums.stages.grey.count import summarise
 from gpums.stages.grey.fit import LevelFit
@@ -50,6 +51,8 @@ class Model:
     array([1, 1, 2, 3], dtype=uint8)
     >>> model.merge(2, 3).thresholds
     array([90.])
+    >>> model.move_boundary(2, 150).thresholds
+    array([ 90., 150.])
     """
 
     fits: tuple[Fit, ...]  # in C order over `fit_shape`
@@ -170,6 +173,12 @@ class Model:
                 f"merging needs two or more of the classes 1 to {self.n_classes}, not {classes}"
             )
         return replace(self, fits=tuple(fit.merge(sorted(set(classes))) for fit in self.fits))
+
+    def move_boundary(self, boundary: int, value: float) -> "Model":
+        """A model with the threshold above class `boundary` at `value`, and the same steps."""
+        if not isinstance(fit := self._only_fit, LevelFit):
+            raise GpumsError("classes of several channels have no thresholds: merge them or refit")
+        return replace(self, fits=(with_boundary(fit, boundary, value),))
 
     def merge_groups(self, groups: Sequence[Sequence[int]]) -> "Model":
         """`merge` for each group, all with the numbers from before any merge."""

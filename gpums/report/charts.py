@@ -51,7 +51,7 @@ def draw_fit(figure: FigureBase, scene: Scene, cuts: list[Cut]) -> None:
         _draw_sweep(panels[-1], fit)
 
 
-def _bar_edges(levels: np.ndarray, counts: np.ndarray, marks: np.ndarray) -> np.ndarray:
+def bar_edges(levels: np.ndarray, counts: np.ndarray, marks: np.ndarray) -> np.ndarray:
     """Edges round all but the tails. Each bar holds equally many levels, so there is no comb."""
     running = np.cumsum(counts) / counts.sum()
     shown = np.r_[levels[np.searchsorted(running, [_TAIL, 1 - _TAIL])], marks[np.isfinite(marks)]]
@@ -71,7 +71,7 @@ def _draw_histogram(axes: Axes, fit: LevelFit, histogram: Histogram, colours: np
     thresholds, modes = plottable(fit.thresholds - origin), plottable(fit.modes) - origin
     if math.ulp(origin) > 1:
         modes[:] = np.nan  # float64 has rounded them away
-    edges = _bar_edges(levels, histogram.counts, np.r_[thresholds, modes])
+    edges = bar_edges(levels, histogram.counts, np.r_[thresholds, modes])
     centres = edges[:-1] / 2 + edges[1:] / 2
     bars = np.histogram(levels, edges, weights=histogram.counts)[0]
     classes = np.searchsorted(thresholds, levels)
@@ -145,7 +145,7 @@ def _draw_brightness(
     axes: Axes, values: np.ndarray, labels: np.ndarray, colours: np.ndarray
 ) -> None:
     if len(values):
-        edges = _bar_edges(*np.unique(values, return_counts=True), values[:0])
+        edges = bar_edges(*np.unique(values, return_counts=True), values[:0])
         _stack(axes, edges[::2], values, labels, colours, np.ones(len(values)))
         _count_ticks(axes)
 
