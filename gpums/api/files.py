@@ -117,7 +117,7 @@ class Run:
             scans = open_scans(sources, [settings.reading.mask] * len(sources), settings)
             check_shared([file for scan in scans for file in files_of(scan, settings)], None)
             make_room(target)
-            parts = sampled(scans) if sample else scans
+            parts = sampled(scans, settings) if sample else scans
             with phase("fitting"), devices_used() as devices:
                 model, _ = fit_scans(parts, settings)
             model.save(target)

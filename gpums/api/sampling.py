@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpums.api.settings import Settings
 from gpums.base.notes import note
 from gpums.blocks.sample import sample_chunks
 from gpums.blocks.voxels import cropped_mask
@@ -10,8 +11,10 @@ from gpums.io.scan import Scan
 SAMPLE_BLOCKS = 16
 
 
-def sampled(scans: list[Scan]) -> list[Scan]:
+def sampled(scans: list[Scan], settings: Settings) -> list[Scan]:
     """Some blocks of each large scan, and the small ones whole."""
+    if settings.options.within:  # a block does not show where the sample ends
+        return scans
     parts = [part for scan in scans for part in _sample_of(scan)]
     if len(parts) > len(scans):
         note("the model and the counts come from a sample of the blocks")

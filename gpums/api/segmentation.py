@@ -22,6 +22,7 @@ def segment(
     bandwidth: CCA | float = Options.bandwidth,
     boundaries: str = "auto",
     context: Literal["auto", False] = "auto",
+    within: Literal["sample"] | None = None,
     mask: "Source | None" = None,
     ignore_value: float | None = None,
     channel_axis: Axis | None = None,
@@ -50,6 +51,8 @@ def segment(
         "auto", or "valleys" for the paper's rule of one class for each density mode.
     context
         "auto" judges classes, noise and shading by the neighbourhood. False: the histogram alone.
+    within
+        "sample" gives label 0 to the air, tube or resin around the sample, and fits inside it.
     mask
         True or non-zero at the voxels to use. An array broadcasts against the image; a path, an
         `Image` or an xarray is matched by the names of its axes.
@@ -143,6 +146,6 @@ def fit_many(
         raise GpumsError(f"fit_many got {len(images)} images and {len(masks)} masks")
     with taking_notes() as notes:
         scans = open_scans(images, masks, settings)
-        model, _ = fit_scans(sampled(scans) if sample else scans, settings)
+        model, _ = fit_scans(sampled(scans, settings) if sample else scans, settings)
     warn_of(notes)
     return model

@@ -219,6 +219,7 @@ def _preparation(parser: argparse.ArgumentParser) -> None:
         "preparation",
         "Radii are in pixels along X. Along Y and Z they span the same distance.",
     ).add_argument
+    add("--within", choices=("sample",), help="label 0 for the air, tube or resin around it")
     add("--background-radius", type=float, metavar="R", help="remove shading wider than this")
     add("--objects", choices=("auto", "bright", "dark"), help="what stands out from that shading")
     add("--spatial-radius", type=float, metavar="R", help="denoise with the mean-shift filter")

@@ -19,6 +19,7 @@ class Options:
     bandwidth: CCA | float = CCA()  # noqa: RUF009
     boundaries: str = "auto"
     context: Literal["auto", False] = "auto"
+    within: Literal["sample"] | None = None
     thresholds: Sequence[float] | None = None  # of the prepared values, in place of a fit
     ignore_value: float | None = None
     channel_axis: int | None = None
@@ -34,6 +35,8 @@ class Options:
         check_bandwidth(self.bandwidth)
         if self.context is not False and self.context != "auto":
             raise GpumsError(f"context must be 'auto' or False, not {self.context!r}")
+        if not isinstance(self.within, str | None) or self.within not in ("sample", None):
+            raise GpumsError("within must be 'sample' or None; for any other region, give a mask")
         choices = {"boundaries": ("auto", "valleys"), "objects": ("auto", "bright", "dark")}
         for name, allowed in choices.items():
             if not isinstance(value := getattr(self, name), str) or value not in allowed:

@@ -13,13 +13,16 @@ from gpums.stages.options import Options
 from gpums.stages.prepare import plan_steps
 from gpums.stages.prepare.background import Background
 from gpums.stages.prepare.denoise import Denoise
+from gpums.stages.prepare.envelope.step import Envelope
 from gpums.stages.prepare.per_channel import Each
 from gpums.stages.prepare.rgb_to_grey import Grey
 from gpums.stages.stage import Step
 
 Fit: TypeAlias = LevelFit | ChannelFit
 
-STEPS: dict[str, type[Step]] = {step.kind: step for step in (Grey, Background, Denoise, Each)}
+STEPS: dict[str, type[Step]] = {
+    step.kind: step for step in (Grey, Envelope, Background, Denoise, Each)
+}
 FITS: dict[str, type[Fit]] = {LevelFit.kind: LevelFit, ChannelFit.kind: ChannelFit}
 
 

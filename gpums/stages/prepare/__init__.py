@@ -9,6 +9,7 @@ from gpums.blocks.voxels import Voxels
 from gpums.stages.options import Options
 from gpums.stages.prepare.background import Background
 from gpums.stages.prepare.denoise import Denoise
+from gpums.stages.prepare.envelope.step import Envelope
 from gpums.stages.prepare.geometry import VoxelSize, check_radius, spacing_of
 from gpums.stages.prepare.per_channel import Each
 from gpums.stages.prepare.rgb_to_grey import Grey
@@ -24,6 +25,9 @@ def plan_steps(sources: list[Voxels], options: Options) -> tuple[tuple[Step, ...
     spacing = _checked_spacing(sources, options)  # while the image has the axes that the user saw
     if grey := Grey.plan(sources):
         steps, sources = [grey[0]], grey[1]
+    if options.within:
+        envelope, sources = Envelope.plan(sources, spacing, options)
+        steps.append(envelope)
     for plan in _plans(options, spacing, sources[0].channel_axis is not None):
         sources = [with_ignored_masked(source) for source in sources]
         if options.independent_axis is not None:
@@ -36,7 +40,7 @@ def plan_steps(sources: list[Voxels], options: Options) -> tuple[tuple[Step, ...
 def _checked_spacing(sources: list[Voxels], options: Options) -> VoxelSize:
     names = [name for name in ("background_radius", "spatial_radius") if getattr(options, name)]
     largest = max(sources, key=lambda source: (source.image.ndim, source.image.size))
-    spacing = spacing_of(options.spacing, largest) if names else ()
+    spacing = spacing_of(options.spacing, largest) if names or options.within else ()
     for name in names:
         check_radius(name, getattr(options, name), spacing, largest)
     return spacing
@@ -63,7 +67,7 @@ def apply_steps(steps: Sequence[Step], voxels: Voxels, spacing: Any = None) -> V
     """The voxels after `steps`. A `spacing` replaces the voxel size that they were made for."""
     sizes = None if spacing is None else spacing_of(spacing, voxels)
     for step in steps:
-        if not isinstance(step, Grey):
+        if not isinstance(step, Grey | Envelope):
             voxels = with_ignored_masked(voxels)
         voxels = (step if sizes is None else _respaced(step, sizes)).apply(voxels)
     return voxels
@@ -72,4 +76,6 @@ def apply_steps(steps: Sequence[Step], voxels: Voxels, spacing: Any = None) -> V
 def _respaced(step: Step, spacing: VoxelSize) -> Step:
     if isinstance(step, Each):
         return replace(step, steps=tuple(_respaced(inner, spacing) for inner in step.steps))
-    return replace(step, spacing=spacing) if isinstance(step, Background | Denoise) else step
+    if isinstance(step, Background | Denoise | Envelope):
+        return replace(step, spacing=spacing)
+    return step
