@@ -17,7 +17,7 @@ from skimage.filters import threshold_multiotsu
 
 import gpums
 from gpums.backend import select_backend
-from gpums.stages.grey import phases, placement
+from gpums.stages.grey import overlap, phases, placement
 from gpums.stages.grey.auto import find_classes
 
 Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # levels, counts by true class -> classes
@@ -25,7 +25,8 @@ Sets = dict[str, list[np.ndarray]]
 
 # Each constant, and the value at which it would have no effect.
 CONSTANTS = {
-    phases: {"DEEP": 1, "SHALLOW": 1, "SLACK": 0, "SHARP": 0, "EDGE_RATIO": 0},
+    phases: {"DEEP": 1},
+    overlap: {"SHALLOW": 1, "SLIGHT": 0, "SLACK": 0, "SHARP": 0, "EXPLAINED": 0, "EDGE_RATIO": 0},
     placement: {"FLOOR": 1, "LEAN": 0},
 }
 

@@ -9,8 +9,8 @@ from skimage import data
 
 import gpums
 from gpums.backend import select_backend
-from gpums.stages.grey.density import LATTICE, look, map_slope
-from gpums.stages.grey.distribution import Distribution
+from gpums.stages.grey.density import LATTICE, smooth
+from gpums.stages.grey.inliers import SMALLEST_SHARE, find_inliers
 
 
 def pores() -> np.ndarray:
@@ -23,14 +23,13 @@ def pores() -> np.ndarray:
 
 def draw_histogram(axes, image: np.ndarray, model: gpums.Model) -> None:
     levels, counts = np.unique(image, return_counts=True)
-    spread, backend = Distribution(levels.astype(float), counts), select_backend("cpu")
-    (window,) = look(backend, spread, np.array([[spread.low, spread.high]]), gpums.CCA())
-    values = window.value(LATTICE)
-    slope = map_slope(backend, window, window.bandwidth.sigma).values
-    slope[window.densities[0] < 50] = np.nan  # too few voxels to tell
+    inliers = find_inliers(levels.astype(float), counts, SMALLEST_SHARE)
+    (density,) = smooth(select_backend("cpu"), [inliers], gpums.CCA())
+    values, slope = density.value(LATTICE), 1 + density.slope(0)
+    slope[density.heights[0] < 50] = np.nan  # too few voxels to tell
     top = 2.0
-    heights = np.sqrt(window.counts / window.counts.max()) * top
-    axes.fill_between(values, heights, color="0.85", label="√histogram")
+    heights = np.sqrt(counts / counts.max()) * top
+    axes.fill_between(levels, heights, color="0.85", label="√histogram")
     axes.plot(values, slope, color="C0", label="slope m′")
     axes.axhline(1, color="C0", linewidth=0.6, linestyle=":")
     axes.plot(model.modes, 0 * model.modes, "k^", clip_on=False, label="typical values")

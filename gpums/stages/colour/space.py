@@ -7,7 +7,7 @@ import numpy as np
 from gpums.backend.palettes import MAX_AXES
 from gpums.method.points.cells import distinct
 from gpums.stages.colour.separation import covariance
-from gpums.stages.grey.comb import comb_step
+from gpums.stages.grey.inliers import level_spacing
 
 _REACH = 1e4  # quartile ranges of a channel's distinct values; what lies beyond is clipped to it
 _SMALLEST, _LARGEST = 1e-290, np.finfo(float).max / 4
@@ -87,7 +87,7 @@ class Space(NamedTuple):
 
 
 def _gap(levels: np.ndarray, counts: np.ndarray) -> float:
-    return comb_step(levels, counts) or np.diff(levels).min(initial=np.inf)
+    return level_spacing(levels, counts) or np.inf
 
 
 def _step(colours: np.ndarray, gap: float, span: float, least: int) -> float:

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpums.stages.grey.inliers import Body
+from gpums.stages.grey.density import Density, vertex
+from gpums.stages.grey.inliers import FEWEST_VOXELS, Inliers
 
 # A cut at a foot has the shape's support, so it wins with a third of the best cut's variance.
 _FOOT_BONUS = 3.0
@@ -44,11 +45,10 @@ def merged(
 
 def split(
     levels: np.ndarray,
-    counts: np.ndarray,
-    body: Body,
+    body: Inliers,
+    density: Density | None,
     centres: np.ndarray,
     cuts: np.ndarray,
-    feet: np.ndarray,
     n_classes: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add the cuts that remove most variance. The clear cuts that are there stay."""
@@ -56,7 +56,7 @@ def split(
     clear = _is_clear(sums, centres, cuts)
     centres, cuts = centres[np.append(True, clear) & np.append(clear, True)], cuts[clear]
     found = levels.searchsorted(cuts, "right")
-    spare = levels.searchsorted(feet, "right").tolist()
+    spare = levels.searchsorted(_feet(density, body.least) if density else [], "right").tolist()
     edges = [0, *found.tolist(), len(levels)]
     offers: list[tuple[float, int, int, int]] = []
 
@@ -93,10 +93,19 @@ def split(
     return new_centres, new_cuts
 
 
+def _feet(density: Density, least: float) -> list[float]:
+    """The grey values where mean shift parts points at half the bandwidth, clearest first."""
+    row = min(1, len(density.sigmas) - 1)
+    apart = density.slope(row) * np.sqrt(density.heights[row] / max(least, FEWEST_VOXELS))
+    tops = (apart[1:-1] > np.maximum(apart[:-2], 1)) & (apart[1:-1] >= apart[2:])
+    cells = sorted((np.flatnonzero(tops) + 1).tolist(), key=lambda cell: -apart[cell])
+    return [density.value(vertex(apart, cell)) for cell in cells]
+
+
 class _Sums:
     """Running sums over the levels, in which those outside the body weigh next to nothing."""
 
-    def __init__(self, levels: np.ndarray, body: Body) -> None:
+    def __init__(self, levels: np.ndarray, body: Inliers) -> None:
         first = int(levels.searchsorted(body.levels[0]))
         weights = np.zeros(len(levels))
         weights[first : first + len(body.levels)] = body.counts

@@ -1,79 +1,122 @@
-"""Look at a range of grey values on a lattice. All the rule's kernel sums are made here."""
+"""The smoothed histogram and the mean-shift map over ranges of grey values.
 
+All kernel sums of the default rule are made here: one sweep and one step for all ranges and scales.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
-from gpums.stages.grey.distribution import Distribution
+from gpums.stages.grey.inliers import Inliers
 
 CELLS = 256
 LATTICE = np.arange(CELLS, dtype=float)
-# Of σ. One β hides phases that lie close together, and scatters a rare one that is broad.
-_SCALES = np.array([1, 1 / 2, 1 / 4, 1 / 8, 3])
-_SPACINGS = 2.0  # a narrower kernel sees the levels themselves, and the ripple of rounding
-_SPACING_RANKS = np.linspace(0.1, 0.9, 9)
+_POWERS = LATTICE ** np.arange(3)[:, None]
+# Of CCA's σ, which hides phases that lie close together and scatters a rare one that is broad.
+SCALES = (1, 1 / 2, 1 / 4, 1 / 8, 3)
+# In level spacings, for the whole range and for a part of it, which may be a single narrow phase:
+# a finer kernel sees how unevenly values were rounded.
+_FINEST = (1.5, 2.0)
 
 
-class Window(NamedTuple):
-    """A range of grey values, binned and smoothed. Lengths are in cells unless named otherwise."""
+class Density(NamedTuple):
+    """A range of grey values on a lattice. Lengths are in cells unless named otherwise."""
 
     start: float  # in grey values
     cell: float  # in grey values
-    counts: np.ndarray
-    ranks: np.ndarray  # the image's voxels below the middle of each cell
+    sums: np.ndarray  # of 1, x and x² over the voxels below each cell, and over all; piles count
     bandwidth: Bandwidth
-    densities: np.ndarray  # voxels under the kernel, a row for each scale
+    sigmas: list[float]
+    heights: np.ndarray  # voxels under the kernel, a row for each of `sigmas`
+    shifts: np.ndarray  # m(x) − x, likewise
 
-    def value(self, position: np.ndarray | float) -> np.ndarray:
-        return self.start + (np.asarray(position) + 0.5) * self.cell
+    def value(self, position: float) -> float:
+        return self.start + position * self.cell
+
+    def slope(self, row: int) -> np.ndarray:
+        """m′(x) − 1: negative where the mean-shift map draws neighbouring points together."""
+        slope = np.empty(CELLS)
+        slope[1:-1] = (self.shifts[row, 2:] - self.shifts[row, :-2]) / 2
+        slope[0], slope[-1] = slope[1], slope[-2]
+        return slope
+
+    def explained(self, low: int, cut: int, high: int) -> float:
+        """The share of the range's variance that a cut between two cells explains."""
+        (n0, n1, n2), (x0, x1, x2) = self.sums[:2, [low, cut, high]].tolist()
+        size, total, squares = self.sums[:, -1].tolist()
+        step = (x2 - x1) / max(n2 - n1, 1) - (x1 - x0) / max(n1 - n0, 1)
+        return (n2 - n1) * (n1 - n0) / max(n2 - n0, 1) * step**2 / (squares - total**2 / size)
 
 
-class Slope(NamedTuple):
-    """The slope m′ of the mean-shift map in each cell of a window."""
-
-    values: np.ndarray
-    steps: np.ndarray  # |m(x) − x| / σ
-    weights: np.ndarray  # √(voxels under the kernel)
-
-    def above(self, level: np.ndarray | float) -> np.ndarray:
-        """The evidence that the slope exceeds `level`."""
-        return (self.values - level) * self.weights
-
-
-def look(
-    backend: Backend, data: Distribution, ranges: np.ndarray, bandwidth: CCA | float
-) -> list[Window]:
-    """A window on each row of `ranges`, with a bandwidth of its own."""
-    starts, stops = ranges.T
-    cells = (stops - starts) / CELLS
-    ranks = data.below(np.column_stack([starts[:, None] + cells[:, None] * LATTICE, stops]))
-    counts = np.maximum(ranks[:, 1:] - ranks[:, :-1], 0)
-    points = np.broadcast_to(LATTICE[:, None], (len(ranges), CELLS, 1))
+def smooth(backend: Backend, parts: Sequence[Inliers], bandwidth: CCA | float) -> list[Density]:
+    """The density of each of `parts`, with a bandwidth of its own."""
+    starts = [part.levels.item(0) for part in parts]
+    cells = [(part.levels.item(-1) - part.levels.item(0)) / (CELLS - 1) for part in parts]
+    counts = np.array(list(map(_binned, parts, cells)))
+    sums, piled = np.zeros((len(parts), 3, CELLS + 1)), counts.copy()
+    piled[:, :: CELLS - 1] += [part.piles for part in parts]
+    (piled[:, None] * _POWERS).cumsum(2, out=sums[..., 1:])
+    points = LATTICE[None, :, None].repeat(len(parts), 0)
+    scales: tuple[float, ...] = SCALES
     if isinstance(bandwidth, CCA):
-        chosen, scales = choose_bandwidths(backend, points, counts, bandwidth), _SCALES
+        chosen = choose_bandwidths(backend, points, counts, bandwidth)
     else:
-        chosen = [Bandwidth(min(bandwidth / cell, CELLS**2)) for cell in cells.tolist()]
-        scales = _SCALES[:1]
-    spacings = data.spacing_at(ranks[:, :1] + (ranks[:, -1:] - ranks[:, :1]) * _SPACING_RANKS)
-    floors = np.maximum(_SPACINGS * np.sort(spacings)[:, len(_SPACING_RANKS) // 2] / cells, 1)
-    sigmas = np.maximum(np.outer([each.sigma for each in chosen], scales), floors[:, None])
-    densities = _steady(backend.similarity(points, counts, 0.5 / sigmas**2))
-    middles = (ranks[:, 1:] + ranks[:, :-1]) / 2
-    used = [each._replace(sigma=sigma) for each, sigma in zip(chosen, sigmas[:, 0], strict=True)]
-    return list(map(Window, starts, cells, counts, middles, used, densities))
+        chosen, scales = [Bandwidth(min(bandwidth / cell, CELLS**2)) for cell in cells], (1,)
+    sigmas = [
+        [
+            max(own.sigma * scale, _FINEST[any(part.beyond)] * part.spacing / cell, 1)
+            for scale in scales
+        ]
+        for own, part, cell in zip(chosen, parts, cells, strict=True)
+    ]
+    moved = backend.shift(
+        points.repeat(len(scales), 0), counts.repeat(len(scales), 0), np.array(sigmas).ravel()
+    )
+    # Without the last digits, in which devices differ, so that ties are ties on both.
+    steady = np.array([moved.density, moved.positions[..., 0] - LATTICE], np.float32)
+    heights, shifts = steady.astype(float).reshape(2, len(parts), len(scales), CELLS)
+    return list(map(Density, starts, cells, sums, chosen, sigmas, heights, shifts))
 
 
-def map_slope(backend: Backend, window: Window, sigma: float) -> Slope:
-    step = backend.shift(LATTICE[None, :, None], window.counts[None], np.array([sigma]))
-    drift = _steady(step.positions[0, :, 0] - LATTICE).round(8)
-    values = np.ones(CELLS)
-    values[1:-1] += (drift[2:] - drift[:-2]) / 2
-    values[0], values[-1] = values[1], values[-2]
-    return Slope(values, np.abs(drift) / sigma, np.sqrt(_steady(step.density[0])))
+def _binned(part: Inliers, cell: float) -> np.ndarray:
+    """Linear binning: each level is shared between the two cells beside it."""
+    places = (part.levels - part.levels[0]) / cell
+    below = places.astype(np.intp)
+    upper = (places - below) * part.counts
+    counts = np.bincount(below, part.counts - upper, CELLS)
+    counts[1:] += np.bincount(below, upper, CELLS)[:-1]
+    return counts
 
 
-def _steady(sums: np.ndarray) -> np.ndarray:
-    """Without the last digits, in which devices differ, so that ties are ties on both."""
-    return sums.astype(np.float32).astype(float)
+def find_peaks(heights: np.ndarray, ratio: float, margin: float) -> list[int]:
+    """The cells that stand over the dips on both sides by `ratio`, plus `margin`."""
+    rising = heights[1:] > heights[:-1]
+    turns = [0, *((rising[1:] != rising[:-1]).nonzero()[0] + 1).tolist(), CELLS - 1]
+    peaks, dip, top, top_height = [], 0.0, None, 0.0
+    for cell, height in zip([*turns, CELLS], [*heights[turns].tolist(), 0.0], strict=True):
+        if top is None:
+            dip = min(dip, height)
+            if height > ratio * dip + margin:
+                top, top_height = cell, height
+        elif height > top_height:
+            top, top_height = cell, height
+        elif top_height > ratio * height + margin:
+            peaks.append(top)
+            top, dip = None, height
+    return peaks
+
+
+def lowest_cell(heights: np.ndarray, first: int, last: int) -> int:
+    """The lowest cell from `first` to `last`; of several, the middle one."""
+    between = heights[first : last + 1]
+    bottom = (between <= between.min() + 1e-6).nonzero()[0]
+    return first + int(bottom[len(bottom) // 2])
+
+
+def vertex(heights: np.ndarray, cell: int) -> float:
+    """The top of the parabola through a peak and the cells beside it."""
+    left, here, right = heights[cell - 1 : cell + 2].tolist()
+    return cell + (right - left) / (2 * max(2 * here - left - right, abs(right - left), 1e-9))

@@ -1,127 +1,136 @@
-"""Set aside what has no shape to analyse: outliers, padding, clipping, and images of labels."""
+"""Remove outliers and padding from a histogram, and measure the spacing of its levels."""
 
-from bisect import bisect_left
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-# Between 0.1% of pores, which is a class, and 0.01% of hot pixels, which is not.
-SMALLEST_SHARE = 4e-4
-# Fewer voxels than this are a few hot pixels, however small the image.
-FEWEST_VOXELS = 12
-_PILE = 8  # a level with this many times the voxels of those beside it stands apart
+SMALLEST_SHARE = 4e-4  # between 0.1% of pores, which is a class, and 0.01% of hot pixels
+FEWEST_VOXELS = 12  # fewer are hot pixels, however small the image
 _MOST_LABELS = 16
-MOST_PADDINGS = 3  # such as a scanner's, a mask's and a user's own
+_WIDE_GAP = 2.5  # in steps between levels: stretching and rounding leave gaps of up to 2
+_FEWEST_STEPS = 6  # fewer levels show no shape
+_ZONES = 16  # to a range: smoothing spreads the pile at a clipped end over one
+_WELL_FILLED = 1 / 64  # of the fullest levels
 
 
-class Body(NamedTuple):
+class Inliers(NamedTuple):
     """The part of a histogram whose shape decides the classes."""
 
     levels: np.ndarray
-    counts: np.ndarray  # with clipped ends cut down to their neighbours
-    clipped: tuple[int, int]  # voxels taken off the dark end and the bright end
-    padding: tuple[float, ...]  # single levels outside the body that are classes
+    counts: np.ndarray
+    spacing: float  # of the levels
+    least: float  # voxels in the smallest class
+    piles: tuple[float, float] = (0, 0)  # voxels left out of `counts` at clipped ends
+    beyond: tuple[float, float] = (0, 0)  # the image's voxels in darker and brighter parts
+    padding: tuple[float, ...] = ()  # single levels outside `levels` that are classes
 
 
-def smallest_class(total: float, share: float) -> float:
+def smallest_class(total: float, share: float = SMALLEST_SHARE) -> float:
     return max(share * total, min(FEWEST_VOXELS, max(total // 8, 1)))
 
 
-def find_body(levels: np.ndarray, counts: np.ndarray, share: float) -> Body:
+def find_inliers(levels: np.ndarray, counts: np.ndarray, share: float) -> Inliers:
+    """`share` is the least part of the voxels that makes a class."""
     padding: list[float] = []
-    while len(levels) > 2:
-        least = smallest_class(counts.sum(), share)
-        start, stop = _inliers(levels, counts, least)
-        inside, held = levels[start:stop], counts[start:stop]
-        if len(inside) == 1 and counts.sum() - held[0] >= FEWEST_VOXELS:
-            # However little lies in the padding, it is the image.
-            dark, bright = (
-                "padding" if at_end else "plain" for at_end in (start == 0, stop == len(levels))
-            )
-        elif len(inside) < 5 or is_labelled(inside, held, least):
-            dark = bright = "plain"
+    while True:
+        total = int(counts.sum())
+        least = smallest_class(total, share)
+        start, stop = inlier_range(levels, counts, least) if len(levels) > 2 else (0, len(levels))
+        inner, held = levels[start:stop], counts[start:stop].astype(float)
+        spacing = level_spacing(inner, held)
+        if len(inner) == 1 and total - held[0] >= FEWEST_VOXELS:
+            # However little lies in the padding, that is the image.
+            dark, bright = start == 0, stop == len(levels)
+        elif is_labelled(inner, held):
+            dark = bright = False
         else:
-            dark, bright = _end(inside, held, least), _end(inside[::-1], held[::-1], least)
-        if "padding" not in (dark, bright) or len(padding) >= MOST_PADDINGS:
-            clipped = (
-                int(held[0] - held[1]) if dark == "clipped" else 0,
-                int(held[-1] - held[-2]) if bright == "clipped" else 0,
-            )
-            if any(clipped):
-                held = held.copy()
-                held[[0, -1]] -= clipped
-            return Body(inside, held, clipped, tuple(padding))
+            dark = _is_padding(inner, held, spacing, least)
+            bright = _is_padding(inner[::-1], held[::-1], spacing, least)
+        if not (dark or bright) or len(padding) == _MOST_LABELS:
+            _cap_spike(inner, held, spacing)
+            piles = _cap_pile(inner, held, spacing), _cap_pile(-inner[::-1], held[::-1], spacing)
+            return Inliers(inner, held, spacing, least, piles, padding=tuple(padding))
         # Start again without it, so that the rest is judged as if it had never been there.
-        if dark == "padding":
-            padding.append(inside[0])
-        if bright == "padding":
-            padding.append(inside[-1])
-        rest = slice(
-            start + 1 if dark == "padding" else 0, stop - 1 if bright == "padding" else None
-        )
+        padding.append(inner[0] if dark else inner[-1])
+        rest = slice(start + 1, None) if dark else slice(stop - 1)
         levels, counts = levels[rest], counts[rest]
-    return Body(levels, counts, (0, 0), tuple(padding))
 
 
-def is_labelled(levels: np.ndarray, counts: np.ndarray, least: float) -> bool:
-    """Whether each level is a phase, as in a mask or a phantom, not a step of coarse noise."""
-    if len(levels) > _MOST_LABELS:
-        return False
-    if len(levels) <= 2:
-        return True
-    gaps = np.diff(levels)
-    # Noise fades out over the closest levels, and noisy phases are clusters of them.
-    fades = (counts[[0, -1]] < counts.sum() / 100) & (gaps[[0, -1]] < 1.5 * gaps.min())
-    clustered = len(levels) > 3 and gaps.max() > 10 * np.median(gaps)
-    return bool(counts.min() >= max(least, 2) and not fades.any() and not clustered)
+def _is_padding(levels: np.ndarray, counts: np.ndarray, spacing: float, least: float) -> bool:
+    """Whether the first level is a spike beyond a gap. Levels run inwards, up or down."""
+    (spike, _, beside), (first, second, third) = counts[:3].tolist(), levels[:3].tolist()
+    gap, steps = abs(second - first), abs(second - first) / abs(third - second)
+    missing = steps > _WIDE_GAP and steps * beside > 2 * FEWEST_VOXELS  # more than by chance
+    heavy = spike > beside * len(levels)  # more than clipping piles up
+    return gap > _WIDE_GAP * spacing and spike >= max(least, 2 * beside) and (missing or heavy)
 
 
-def _inliers(levels: np.ndarray, counts: np.ndarray, least: float) -> tuple[int, int]:
-    """The levels that remain without those past a wide gap and too few to be a class."""
+def _cap_spike(levels: np.ndarray, counts: np.ndarray, spacing: float) -> None:
+    """Cut down the fullest level if it is a fill value in the midst of a larger phase."""
+    top = int(counts.argmax())
+    value, spike = levels.item(top), counts.item(top)
+    near, wide = _WIDE_GAP * spacing, (levels.item(-1) - levels.item(0)) / 8
+    edges = levels.searchsorted([value - wide, value - near, value + near, value + wide]).tolist()
+    if edges[1] < top < edges[2] - 1:
+        beside = max(counts[edges[1] : top].max(), counts[top + 1 : edges[2]].max())
+        if 4 * beside < spike < counts[edges[0] : edges[3]].sum() / 2:
+            counts[top] = beside
+
+
+def _cap_pile(levels: np.ndarray, counts: np.ndarray, spacing: float) -> float:
+    """Cut the pile of a clipped dark end down to the counts beside it, and return what went.
+
+    A pile is clipping if the tail beside it would make it by going on for half the range.
+    """
+    if len(levels) <= _FEWEST_STEPS:
+        return 0.0
+    span = levels.item(-1) - levels.item(0)
+    width = max(span / _ZONES, spacing)
+    depths = [width / 2, width, 2 * width, 3 * width, _WIDE_GAP * spacing]
+    half, *stops, near = levels.searchsorted([levels[0] + 0.99 * d for d in depths]).tolist()
+    own, beside, further = (counts[a:b].sum() for a, b in pairwise([0, *stops]))
+    # Smoothing spreads a small pile over some levels. A phase would fade out towards the end.
+    spread = beside < own < counts.sum() / 10 and counts[: stops[0]].argmax() < half
+    stop, end = stops[:2] if spread else (1, near)
+    excess = np.maximum(counts[:stop] - counts[stop : max(end, stop + 1)].max(), 0)
+    if not 0 < (pile := float(excess.sum())) < min(beside, further) * span / width / 2:
+        return 0.0
+    counts[:stop] -= excess
+    return pile
+
+
+def inlier_range(levels: np.ndarray, counts: np.ndarray, least: float) -> tuple[int, int]:
+    """The levels that remain without those far out and too few to be a class."""
     reach = int(least) + 1  # no level is empty
-    first = int(counts[:reach].cumsum().searchsorted(least))
-    last = len(levels) - 1 - int(counts[: -reach - 1 : -1].cumsum().searchsorted(least))
-    if last <= first:
-        return first, first + 1
-    wide = (levels[last] - levels[first]) * max(1 / 8, 1.5 / (last - first))
-    dark = _attached(levels[first + 1 :: -1], counts[first::-1], wide)
-    return first - dark, last + 1 + _attached(levels[last - 1 :], counts[last:], wide)
+    first = counts[:reach].cumsum().searchsorted(least)
+    last = -1 - counts[: -reach - 1 : -1].cumsum().searchsorted(least)
+    low, high = sorted((levels.item(first), levels.item(last)))
+    margin = (high - low) / 8
+    return int(levels.searchsorted(low - margin)), int(levels.searchsorted(high + margin, "right"))
 
 
-def _attached(levels: np.ndarray, counts: np.ndarray, wide: float) -> int:
-    """How many levels of a tail join the body. `counts` starts at the body's last level and runs
-    outwards; `levels` starts one earlier."""
-    if len(counts) == 1:
-        return 0
-    gaps = np.abs(levels[1:] - levels[:-1])
-    if counts[0] > _PILE * counts[1:].sum() and abs(gaps[1] - gaps[0]) > gaps[0] / 4:
-        return 0  # strays past a clipped end or a label, off the rhythm of its levels
-    breaks = np.flatnonzero(gaps[1:] > wide)
-    return int(breaks[0]) if len(breaks) else len(counts) - 1
+def level_spacing(levels: np.ndarray, counts: np.ndarray) -> float:
+    """The step to which values were rounded, ignoring interpolated voxels between the steps."""
+    if len(levels) < 2:
+        return 0.0
+    fullest = np.sort(counts)[-min(4, len(counts))]  # past padding and clipped ends
+    filled = counts >= fullest * _WELL_FILLED
+    teeth = levels[filled]
+    if is_labelled(teeth, counts[filled]):
+        return float((levels[1:] - levels[:-1]).min())
+    gaps = np.sort(teeth[1:] - teeth[:-1])
+    usual = gaps.searchsorted(_WIDE_GAP * gaps[(len(gaps) - 1) // 2])
+    return float(gaps[usual * 9 // 10])  # the longer step of an uneven comb
 
 
-def _end(levels: np.ndarray, counts: np.ndarray, least: float) -> str:
-    """Whether the first level is plain, clipped or padding. Levels run inwards, up or down."""
-    if counts[0] <= 2 * counts[1] and counts[0] < least:
-        return "plain"
-    span = float(levels[-1] - levels[0])
-
-    def depth(level: float) -> float:
-        return float(level - levels[0]) / span
-
-    # Clipping piles voxels up where a tail is cut off. It leaves no gap or dip before the pile.
-    gap = depth(levels[1]) / max(depth(levels[2]) - depth(levels[1]), 1e-100)
-    before, after = counts[1] / max(gap, 1e-100), float(counts[2])
-    missing = gap * after > max(2 * FEWEST_VOXELS, least / 4)  # more than chance leaves out
-    dips = min(counts[0], after) > _PILE * before
-    if counts[0] >= least and missing and (dips or gap > 2.5):
-        return "padding"
-    # Densities are voxels over the whole range: beside the end, and in the nearest eighth.
-    beside = float(counts[1] + counts[2]) / max(depth(levels[2]), 1e-100)
-    inner = max(bisect_left(levels, 1 / 8, key=depth), 4)
-    near = float(counts[1 : inner + 1].sum())
-    if beside * depth(levels[inner]) > 1.5 * near and near + counts[0] > counts.sum() / 50:
-        return "plain"  # the top of a phase that sits at the end of the range
-    if counts[0] >= least and counts[0] > beside:
-        return "padding"  # more than a tail as long again as the range could have piled up
-    return "clipped" if counts[0] > 2 * counts[1] else "plain"
+def is_labelled(levels: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether each level is a phase, as in a mask or a phantom, and not a step of coarse noise."""
+    if not 2 < len(levels) <= _MOST_LABELS:
+        return len(levels) <= 2
+    gaps, logs = np.diff(levels), np.log(counts)
+    # Noise fades out or changes smoothly from level to level, and noisy phases are clusters.
+    fades = (counts[[0, -1]] < counts.sum() / 100) & (gaps[[0, -1]] < 1.5 * gaps.min())
+    smooth = len(levels) > _FEWEST_STEPS and (np.diff(logs) ** 2).sum() + 1 < len(logs) * logs.var()
+    clustered = len(levels) > 3 and gaps.max() > 10 * np.median(gaps)
+    return not (counts.min() < 2 or fades.any() or smooth or clustered)

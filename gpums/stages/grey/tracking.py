@@ -13,10 +13,11 @@ from gpums.backend import Backend
 from gpums.method.bandwidth import CCA
 from gpums.stages.grey.auto import find_classes, in_units, safe_unit
 from gpums.stages.grey.classes import Classes
-from gpums.stages.grey.comb import Levels, added
 from gpums.stages.grey.drift import Tracks, follow_drift
 from gpums.stages.grey.gain import Slice, carry
-from gpums.stages.grey.inliers import SMALLEST_SHARE, find_body
+from gpums.stages.grey.inliers import SMALLEST_SHARE, find_inliers
+
+Levels = tuple[np.ndarray, np.ndarray]  # ascending levels, and their counts
 
 _POOLED_LEVELS = 1 << 17  # evenly spread slices are pooled up to this many levels in all
 
@@ -90,10 +91,10 @@ def _pooled(histograms: list[Levels], tracks: Tracks) -> Levels:
     if (tracks.values == marks).all():
         return plain
     # Alignment would scatter the pile at a clipped end into peaks.
-    body = find_body(*plain, SMALLEST_SHARE)
+    body = find_inliers(*plain, SMALLEST_SHARE)
     for end in (0, -1):
-        if body.clipped[end]:
-            kept = body.counts[end] / (body.counts[end] + body.clipped[end])
+        if body.piles[end]:
+            kept = body.counts[end] / (body.counts[end] + body.piles[end])
             pile = levels == body.levels[end]
             counts[pile] = np.ceil(counts[pile] * kept)
     aligned = [_aligned(histograms[index][0], tracks.values[index], marks) for index in chosen]
@@ -138,3 +139,13 @@ def _without(data: Slice, cuts: np.ndarray, tails: np.ndarray, empty: np.ndarray
     cuts[: present[0]] = np.minimum(cuts[: present[0]], np.nextafter(data.levels[0], -np.inf))
     cuts[present[-1] :] = np.maximum(cuts[present[-1] :], data.levels[-1])
     return cuts
+
+
+def added(levels: np.ndarray, counts: np.ndarray, keys: np.ndarray) -> Levels:
+    """One level for each key, at the mean of those that share it."""
+    order = keys.argsort(kind="stable")
+    levels, counts, keys = levels[order], counts[order], keys[order]
+    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+    totals = np.add.reduceat(counts, starts)
+    offsets = levels - levels[starts].repeat(np.diff(starts, append=len(levels)))
+    return levels[starts] + np.add.reduceat(offsets * counts, starts) / totals, totals

@@ -152,11 +152,35 @@ def test_a_shoulder_beside_a_second_phase_is_a_class():
 
 
 @pytest.mark.parametrize(
-    ("name", "low", "high"), [("coins", 85, 125), ("text", 80, 115), ("page", 140, 205)]
+    ("name", "expected"), [("coins", [105]), ("text", [98]), ("page", [105, 190])]
 )
-def test_images_with_one_mode_still_split(name, low, high):
-    (threshold,) = gpums.fit(getattr(data, name)()).thresholds
-    assert low < threshold < high
+def test_images_with_one_mode_still_split(name, expected):
+    """The page has ink, shaded paper and lit paper."""
+    found = gpums.fit(getattr(data, name)(), context=False).thresholds
+    assert found == pytest.approx(expected, abs=17)
+
+
+@seeds
+@pytest.mark.parametrize(("scale", "dark", "bright"), [(25, 0.3, 8), (16, 1, 12), (1, 0.2, 9)])
+def test_photon_counts_are_noise_however_they_are_scaled(scale, dark, bright, seed):
+    rng = np.random.default_rng(seed)
+    lit = rng.random(VOXELS) < 0.2
+    assert_finds(stored(scale * rng.poisson(np.where(lit, bright, dark)), "u1"), lit + 1, 0.9)
+
+
+@pytest.mark.parametrize("smear", [0, 3])
+@pytest.mark.parametrize("ceiling", [600, 900])
+def test_saturation_does_not_raise_the_threshold(ceiling, smear):
+    rng = np.random.default_rng(0)
+    image, truth = fluorescence(rng, 0.1, lambda n: 40 + rng.exponential(200, n))
+    image = stored(np.minimum(image, ceiling - np.abs(rng.normal(0, smear, VOXELS))))
+    assert_finds(image, truth, 0.75)
+
+
+@pytest.mark.parametrize("fill", [990, 1000, 1100])
+def test_a_fill_value_within_a_phase_does_not_split_it(fill):
+    image, truth = mixture(np.random.default_rng(0), [1000, fill, 3000], [100, 0, 100], [5, 2, 3])
+    assert_finds(stored(image), 1 + (truth == 3), 1)
 
 
 def test_given_classes_finds_objects_too_rare_for_the_default():

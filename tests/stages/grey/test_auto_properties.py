@@ -10,8 +10,8 @@ import gpums
 from gpums.backend import select_backend
 from gpums.base.errors import GpumsError
 from gpums.stages.grey.auto import find_classes
-from gpums.stages.grey.density import LATTICE, look, map_slope
-from gpums.stages.grey.distribution import Distribution
+from gpums.stages.grey.density import LATTICE, smooth
+from gpums.stages.grey.inliers import Inliers
 from tests.stages.grey.phantoms import histogram, histograms, mixture, porous, stored
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -46,10 +46,10 @@ def test_boundaries_follow_shift_and_scale(table, gain, offset, n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [None, 2, 6])
-def test_boundaries_mirror(table, n_classes):
+def test_boundaries_mirror_within_a_level(table, n_classes):
     levels, counts = table
     mirrored = thresholds(-levels[::-1], counts[::-1], n_classes)
-    np.testing.assert_allclose(-mirrored[::-1], thresholds(levels, counts, n_classes), atol=0.1)
+    np.testing.assert_allclose(-mirrored[::-1], thresholds(levels, counts, n_classes), atol=1)
 
 
 @pytest.mark.parametrize("far", [3e4, 1e30, 1e308])
@@ -114,16 +114,13 @@ def test_too_many_classes_is_an_error_that_says_why():
 
 
 def test_the_slope_is_the_literal_derivative_of_the_mean_shift_map():
-    distribution = Distribution(*histogram(IMAGES["coins"]))
-    ends = np.array([[distribution.low, distribution.high]])
-    (window,) = look(CPU, distribution, ends, gpums.CCA())
-    sigma, pixels = window.bandwidth.sigma * window.cell, IMAGES["coins"].ravel()
+    (density,) = smooth(CPU, [Inliers(*histogram(IMAGES["coins"]), 1, 1)], gpums.CCA())
+    sigma, pixels = density.bandwidth.sigma * density.cell, IMAGES["coins"].ravel()
     literal = []
-    for x in window.value(LATTICE[8::16]):
+    for x in density.value(LATTICE[8::16]):
         weights = np.exp(-0.5 * ((pixels - x) / sigma) ** 2)
         literal.append(np.cov(pixels, aweights=weights, ddof=0) / sigma**2)  # m′(x)
-    slope = map_slope(CPU, window, window.bandwidth.sigma)
-    np.testing.assert_allclose(slope.values[8::16], literal, atol=0.01)
+    np.testing.assert_allclose(1 + density.slope(0)[8::16], literal, atol=0.01)
 
 
 def test_devices_agree(table, cuda):
