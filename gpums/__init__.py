@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from gpums.api.batches import segment_files as segment_files
     from gpums.api.estimator import MeanShift as MeanShift
     from gpums.api.filtering import mean_shift_filter as mean_shift_filter
+    from gpums.api.measuring import measure as measure
+    from gpums.api.objects import Objects as Objects
     from gpums.api.points import estimate_bandwidth as estimate_bandwidth
     from gpums.api.points import mean_shift as mean_shift
     from gpums.api.result import Result as Result
@@ -27,6 +29,7 @@ _MODULES = {
     "CCA": "method.bandwidth",
     "Image": "io.image",
     "Model": "model.model",
+    "Objects": "api.objects",
     "Result": "api.result",
     "estimate_bandwidth": "api.points",
     "fit": "api.segmentation",
@@ -34,6 +37,7 @@ _MODULES = {
     "fit_many": "api.segmentation",
     "mean_shift": "api.points",
     "mean_shift_filter": "api.filtering",
+    "measure": "api.measuring",
     "read_image": "io.read",
     "segment": "api.segmentation",
     "segment_files": "api.batches",

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpums.backend.palettes import Palettes
+from gpums.backend.runs import ObjectPrimitives
 from gpums.backend.threads import Item, Outcome
 from gpums.backend.types import Cuts, Piece, Shifted, Windows
 from gpums.backend.window import FilterWindow
 from gpums.base.arrays import MemoryArray
 
 
-class Backend(Protocol):
+class Backend(ObjectPrimitives, Protocol):
     """One device: its memory, its way to run work, and the primitives.
 
     Each method runs on that device, whichever is current. `xp` does so only within a function

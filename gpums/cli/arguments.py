@@ -72,6 +72,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     summaries = {
         "segment": (_segment, "label an image, a stack or a batch of them"),
         "fit": (_fit, "find one model for one or many files, and write no labels"),
+        "measure": (_measure, "count and measure the objects of a class, such as pores or nuclei"),
         "demo": (_demo, "segment a sample image; needs no download"),
         "doctor": (None, "list the devices, and check each GPU against the CPU"),
     }
@@ -158,6 +159,43 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     _preparation(parser)
     _reading(parser)
     _results(parser)
+    _running(parser)
+
+
+def _measure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gpums measure LABELS --select K [options]"
+    parser.add_argument("labels", metavar="LABELS", help="from `gpums segment`, or a mask")
+    add = parser.add_argument_group("objects").add_argument
+    add(
+        "--select",
+        action="extend",
+        type=_items(_class),
+        required=True,
+        metavar="K[,L]",
+        help="the classes to measure: numbers, darkest, brightest or foreground",
+    )
+    add("--min-size", type=float, metavar="N", help="leave out objects of fewer voxels")
+    add("--fill-holes", action="store_true", help="add to each object what it encloses")
+    add("--split", action="store_true", help="cut touching objects apart")
+    add("--connectivity", type=int, metavar="C", help="join by faces (1), edges (2) or corners (3)")
+    add = parser.add_argument_group("reading").add_argument
+    add("--image", action=Once, metavar="IN", help="also measure this image's grey values")
+    add("--axes", metavar="ZYX", help="override the axes: T, C, Z, Y and X")
+    add("--spacing", metavar="Z,Y,X", help="override the voxel size, such as 2,0.5,0.5um")
+    add = parser.add_argument_group("results").add_argument
+    printed: dict[str, Any] = {"nargs": "?", "const": "-"}
+    add("--csv", **printed, metavar="T.csv", help="a row for each object: print or save")
+    add(
+        "--extra",
+        action="extend",
+        type=_items(str),
+        metavar="A,B",
+        help="costly columns, such as surface_area, sphericity, axis_major_length, or all",
+    )
+    add("--json", **printed, metavar="S.json", help="the summary as JSON: print or save")
+    add("--out", metavar="OBJECTS", help="save an image with a number for each object")
+    add("--report", metavar="R.html", help="save a page with the summary and its plots")
+    add("--overwrite", action="store_true", help="replace what gpums wrote; never an image")
     _running(parser)
 
 

@@ -88,24 +88,35 @@ def render_report(
     if channels > MAX_CHANNELS:
         notes = [*notes, f"The pictures show the first {MAX_CHANNELS} of {channels} channels."]
     sections = []
-    if notes:
-        items = "".join(_tag("li", note) for note in notes)
-        sections.append(f'<section class="notes"><ul>{items}</ul></section>')
     if table:
-        sections.append(_section("Classes", _table(table, model.n_classes)))
+        sections.append(section("Classes", table_tag(table, model.n_classes)))
     if decisions := "".join(_tag("li", line) for line in model.decisions):
-        sections.append(_section("What was decided", f"<ul>{decisions}</ul>"))
+        sections.append(section("What was decided", f"<ul>{decisions}</ul>"))
     for channel in range(min(channels, MAX_CHANNELS)):
         heading, view = "Pictures", scene
         if channels > 1:
             heading = ": ".join([f"Channel {channel}", *channel_names[channel : channel + 1]])
             view = replace(scene, position=scene.position | {"C": channel})
-        sections.append(_section(heading, "".join(map(_picture, picture_rows(view)))))
+        sections.append(section(heading, "".join(map(picture_tag, picture_rows(view)))))
+    return page(title, _summary(scene, axes), notes, sections, settings, command)
+
+
+def page(
+    title: str,
+    subtitle: str,
+    notes: Sequence[str],
+    sections: list[str],
+    settings: Mapping[str, object] | None,
+    command: str,
+) -> str:
+    """`sections` are HTML, and all the rest is text."""
+    if notes:
+        items = "".join(_tag("li", note) for note in notes)
+        sections = [f'<section class="notes"><ul>{items}</ul></section>', *sections]
     if settings:
-        pairs = "".join(_tag("dt", name) + _tag("dd", value) for name, value in settings.items())
-        sections.append(_section("Settings", f"<dl>{pairs}</dl>"))
+        sections = [*sections, section("Settings", definitions(settings))]
     if command:
-        sections.append(_section("To repeat this run", _tag("pre", command)))
+        sections = [*sections, section("To repeat this run", _tag("pre", command))]
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
@@ -113,7 +124,7 @@ def render_report(
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             _tag("title", title),
             f"<style>{_STYLE}</style>\n<main>",
-            f"<header>{_tag('h1', title)}{_tag('p', _summary(scene, axes))}</header>",
+            f"<header>{_tag('h1', title)}{_tag('p', subtitle)}</header>",
             *sections,
             f"<footer>Made by gpums {__version__}. Pictures of a large image show a sample of "
             "its voxels.</footer>\n</main>\n</html>\n",
@@ -126,8 +137,14 @@ def _tag(name: str, text: object) -> str:
     return f"<{name}>{escape(printable)}</{name}>"
 
 
-def _section(heading: str, body: str) -> str:
+def section(heading: str, body: str) -> str:
     return f"<section>{_tag('h2', heading)}{body}</section>"
+
+
+def definitions(pairs: Mapping[str, object]) -> str:
+    return (
+        f"<dl>{''.join(_tag('dt', name) + _tag('dd', value) for name, value in pairs.items())}</dl>"
+    )
 
 
 def _summary(scene: Scene, axes: str | None) -> str:
@@ -136,14 +153,14 @@ def _summary(scene: Scene, axes: str | None) -> str:
     return f"{shape} · {scene.image.dtype.name} · {count} class{'es' * (count > 1)}"
 
 
-def _picture(row: Row) -> str:
+def picture_tag(row: Row) -> str:
     picture = io.BytesIO()
     compose([row]).savefig(picture, format="png", dpi=150, pil_kwargs={"compress_level": 3})
     encoded = base64.b64encode(picture.getvalue()).decode()
     return f'<img alt="{row.description}" src="data:image/png;base64,{encoded}">'
 
 
-def _table(rows: Sequence[Mapping[str, object]], n_classes: int) -> str:
+def table_tag(rows: Sequence[Mapping[str, object]], n_classes: int) -> str:
     colours = {str(k): to_hex(colour) for k, colour in enumerate(class_colours(n_classes))}
 
     def cell(column: str, value: object) -> str:

@@ -3,8 +3,9 @@
 from gpums.backend.cpu.channels import Channels
 from gpums.backend.cpu.levels import Levels
 from gpums.backend.cpu.neighbourhood import Neighbourhood
+from gpums.backend.cpu.objects import Objects
 from gpums.backend.cpu.pairs import Pairs
 
 
-class Cpu(Levels, Pairs, Channels, Neighbourhood):
+class Cpu(Levels, Pairs, Channels, Neighbourhood, Objects):
     """The CPU backend."""

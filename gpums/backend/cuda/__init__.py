@@ -3,8 +3,9 @@
 from gpums.backend.cuda.channels import Channels
 from gpums.backend.cuda.levels import Levels
 from gpums.backend.cuda.neighbourhood import Neighbourhood
+from gpums.backend.cuda.objects import Objects
 from gpums.backend.cuda.pairs import Pairs
 
 
-class Cuda(Levels, Pairs, Channels, Neighbourhood):
+class Cuda(Levels, Pairs, Channels, Neighbourhood, Objects):
     """The GPU backend."""
