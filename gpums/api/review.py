@@ -75,7 +75,7 @@ class Review:
         with taking_notes():
             scan = scan_of(origin.image, settings)
             lazy = replace(scan, data=in_blocks(scan.data))
-            parts = sampled([replace(lazy, linked="")])
+            parts = sampled([replace(lazy, linked="")], settings)
         if len(parts) > 1:
             with taking_notes() as notes, phase("sampling"):
                 model, _ = fit_scans(parts, settings)
