@@ -52,6 +52,7 @@ def emulator(unavailable):
             patch.setitem(sys.modules, name, module)
         yield emulation.machine
     _forget_devices()
+    assert not emulation.machine.faults
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 from gpums.api.cluster import on_cluster
 from gpums.api.files import Job, Outcome, Run
 from gpums.api.fitting import fit_scans, scan_of
-from gpums.api.processes import process_map
+from gpums.api.processes import process_count, process_map
 from gpums.api.reports import REPORT_SUFFIXES
 from gpums.api.result import Written
 from gpums.api.selection import Selection, classes_by_channel, selection_parts
@@ -176,9 +177,15 @@ def _run_batch(run: Run, jobs: list[Job], processes: bool) -> Iterator[Outcome]:
     if by_number and len(jobs) > 1 and run.settings.finds_classes and not options.n_classes:
         jobs = _with_equal_classes(run, jobs)
     spread = processes and options.device in ("auto", "cpu") and not on_cluster()
+    # CUDA does not survive a fork, and each process would take its own share of the GPU's memory.
+    on_cpu = replace(run, settings=replace(run.settings, options=replace(options, device="cpu")))
     # A large file keeps every core busy by itself, and several at once would fill the memory.
     for small, group in groupby(jobs, lambda job: spread and _is_small(Path(job.source))):
-        yield from (process_map if small else map)(partial(_attempt, run), list(group))
+        some = list(group)
+        if small and process_count(len(some)) > 1:
+            yield from process_map(partial(_attempt, on_cpu), some)
+        else:
+            yield from map(partial(_attempt, run), some)
 
 
 def _with_equal_classes(run: Run, jobs: list[Job]) -> list[Job]:

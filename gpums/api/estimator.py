@@ -9,6 +9,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from gpums.api.points import cluster, kernel_bandwidth
+from gpums.backend import backend_of, is_device_array, placed_like, to_host
 from gpums.method.bandwidth import CCA
 from gpums.method.points.cells import distinct
 from gpums.method.points.modes import MAX_ITER
@@ -50,7 +51,7 @@ class MeanShift(ClusterMixin, BaseEstimator):
     cluster_centers_
         The modes, the densest first.
     labels_
-        Each point's row in `cluster_centers_`.
+        Each point's row in `cluster_centers_`. Both are CuPy arrays if the points are.
     bandwidth_
         The bandwidth that was used.
     n_iter_
@@ -104,34 +105,40 @@ class MeanShift(ClusterMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "MeanShift":
         """Find the clusters of `X`, whose rows count by `sample_weight`. `y` is ignored."""
         self._validate_params()
-        points = validate_data(self, X, dtype=np.float64)
-        weights = _check_sample_weight(sample_weight, points, ensure_non_negative=True)
+        device = backend_of(X).name if self.device == "auto" and is_device_array(X) else self.device
+        points = validate_data(self, _on_host(X), dtype=np.float64)
+        weights = _check_sample_weight(_on_host(sample_weight), points, ensure_non_negative=True)
         bandwidth = CCA() if self.bandwidth is None else self.bandwidth
         seeds = self.seeds
         if not self.exact or self.bin_seeding:
-            bandwidth = kernel_bandwidth(points, bandwidth, weights, self.kernel, self.device)
+            bandwidth = kernel_bandwidth(points, bandwidth, weights, self.kernel, device)
         if seeds is None and self.bin_seeding:
             seeds = self._bin_seeds(points, weights, bandwidth)
         exact = self.kernel == "flat" if self.exact is None else self.exact
         found, self.bandwidth_ = cluster(
-            points, bandwidth, weights, self.kernel, seeds, self.max_iter + 1, exact, self.device
+            points, bandwidth, weights, self.kernel, seeds, self.max_iter + 1, exact, device
         )
-        self.cluster_centers_, self.labels_ = found.modes.centres, found.labels
+        centres, labels = found.modes.centres, found.labels
         self.n_iter_ = found.modes.steps - 1
         self._landmarks, self._owners = found.landmarks.copy(), found.owners
         if not self.cluster_all:
-            distances = np.linalg.norm(points - self.cluster_centers_[self.labels_], axis=1)
-            self.labels_[distances > self.bandwidth_] = -1
+            distances = np.linalg.norm(points - centres[labels], axis=1)
+            labels[distances > self.bandwidth_] = -1
+        self.cluster_centers_, self.labels_ = placed_like(centres, X), placed_like(labels, X)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of the nearest mode; for the Gaussian kernel, of the nearest fitted point."""
         check_is_fitted(self)
-        points = validate_data(self, X, dtype=np.float64, reset=False)
-        return self._owners[nearest(points, self._landmarks)]
+        points = validate_data(self, _on_host(X), dtype=np.float64, reset=False)
+        return placed_like(self._owners[nearest(points, self._landmarks)], X)
 
     def _bin_seeds(self, points: np.ndarray, weights: np.ndarray, width: Any) -> np.ndarray | None:
         nodes = distinct(np.round(points / width), weights)
         # Relative to the lightest point, so that weights that sum to 1 still give seeds.
         enough = nodes.weights >= self.min_bin_freq * min(weights[weights > 0].min(), 1)
         return None if enough.sum() == len(points) else nodes.points[enough] * width
+
+
+def _on_host(array: Any) -> Any:
+    return to_host(array) if is_device_array(array) else array

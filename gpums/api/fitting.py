@@ -7,10 +7,9 @@ import numpy as np
 
 from gpums.api.cluster import on_cluster
 from gpums.api.settings import Settings
-from gpums.backend.types import Array
 from gpums.base.errors import GpumsError
 from gpums.base.notes import note
-from gpums.blocks.inputs import voxels_of
+from gpums.blocks.inputs import converted, voxels_of
 from gpums.blocks.voxels import Voxels
 from gpums.io.scan import AXIS_NAMES, Scan, Source, in_order, is_path, names_its_axes, open_scan
 from gpums.model.model import Model
@@ -98,18 +97,10 @@ def _voxels(scan: Scan, dtype: np.dtype, settings: Settings) -> Voxels:
         scan.data.dtype.newbyteorder("=") == dtype.newbyteorder("="),
     )
     return voxels_of(
-        scan.data if same else _cast(scan.data, dtype),
+        scan.data if same else converted(scan.data, dtype),
         mask=scan.mask,
         ignore_value=options.ignore_value,
         fit_axes=options.fit_axes,
         channel_axis=options.channel_axis,
         device=options.device,
     )
-
-
-def _cast(image: Array, dtype: np.dtype) -> Array:
-    if isinstance(image, np.memmap):
-        from gpums.blocks.lazy import as_dask
-
-        image = as_dask(image)
-    return image.astype(dtype)

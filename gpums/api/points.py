@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpums.backend import Backend, array_module, is_device_array, select_backend, to_host
+from gpums.backend import Backend, placed_like, select_backend, to_host
 from gpums.backend.types import Array
 from gpums.base.errors import GpumsError, GpumsWarning
 from gpums.blocks.inputs import as_array
@@ -112,11 +112,7 @@ def mean_shift(
            [9. , 9.5]]), array([0, 0, 0, 1, 1]))
     """
     clusters, _ = cluster(points, bandwidth, weights, kernel, seeds, max_iter, exact, device)
-    if not is_device_array(points):
-        return clusters.modes.centres, clusters.labels
-    with points.device:
-        upload = array_module(points).asarray
-        return upload(clusters.modes.centres), upload(clusters.labels)
+    return placed_like(clusters.modes.centres, points), placed_like(clusters.labels, points)
 
 
 def cluster(

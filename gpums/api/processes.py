@@ -15,18 +15,18 @@ _JOBS_A_MESSAGE = 4
 _function: Callable[[Any], Any]  # in a child
 
 
+def process_count(jobs: int) -> int:
+    return min(cpu_count(), jobs // _JOBS_A_PROCESS)
+
+
 def process_map(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
-    """Like `map`. `function` must pickle."""
-    count = min(cpu_count(), len(jobs) // _JOBS_A_PROCESS)
-    if count < 2:
-        yield from map(function, jobs)
-        return
+    """Like `map`. `function` must pickle, and must not use a GPU."""
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
     sys.stdout.flush()  # or each child would print what waits there
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    pool = ProcessPoolExecutor(count, context, _start, (function,))
+    pool = ProcessPoolExecutor(process_count(len(jobs)), context, _start, (function,))
     try:
         yield from pool.map(_run, jobs, chunksize=_JOBS_A_MESSAGE)
     finally:

@@ -20,7 +20,7 @@ class Backend(ObjectPrimitives, Protocol):
     """One device: its memory, its way to run work, and the primitives.
 
     Each method runs on that device, whichever is current. `xp` does so only within a function
-    that `call` or `map` runs.
+    that `call` or `map` runs, and within `active` and `lane`.
     """
 
     name: str  # "cpu" or "cuda:N"
@@ -30,7 +30,11 @@ class Backend(ObjectPrimitives, Protocol):
     def table_bytes(self) -> int:
         """How much the histograms of one call may take."""
 
-    def active(self) -> AbstractContextManager[object]: ...
+    def active(self) -> AbstractContextManager[None]:
+        """The context in which `xp` works on this device."""
+
+    def lane(self, image: object) -> AbstractContextManager[None]:
+        """The same for work on a block of `image`. Workers take turns within one memory budget."""
 
     def call(self, function: Callable[[], Outcome]) -> Outcome:
         """Run `function` on this device."""
@@ -42,6 +46,9 @@ class Backend(ObjectPrimitives, Protocol):
         arrays: Sequence[MemoryArray],
     ) -> Iterator[Outcome]:
         """Run `function` on each of `items`, parts of `arrays`, the first of which is the image."""
+
+    def tile_bytes(self, array: MemoryArray) -> int:
+        """How much memory the work on one tile of the array may take."""
 
     def piece_bytes(self, array: MemoryArray, copied: bool) -> int:
         """How much of the array one call of a voxel primitive should get."""

@@ -32,15 +32,20 @@ def cpu_count() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def is_worker() -> bool:
+    """Whether the caller is one of several threads or processes that share the cores."""
+    return getattr(_this_thread, "is_worker", False)
+
+
 def thread_count() -> int:
-    """How many threads the caller may use: one, if it is itself one of several workers."""
-    return 1 if getattr(_this_thread, "is_worker", False) else cpu_count()
+    """How many threads the caller may use."""
+    return 1 if is_worker() else cpu_count()
 
 
 @contextmanager
 def as_worker() -> Iterator[None]:
     """Keep the work inside on this thread, because another scheduler fills the other cores."""
-    before = getattr(_this_thread, "is_worker", False)
+    before = is_worker()
     _this_thread.is_worker = True
     try:
         yield

@@ -71,6 +71,13 @@ def as_dask(array: Array, chunks: Shape | tuple[Shape, ...] | None = None) -> da
     return da.from_array(source, chunks, name=False, meta=meta, asarray=False)
 
 
+def unmasked(array: Array) -> tuple[da.Array, da.Array]:
+    """The values of a masked Dask array, and where they are not masked."""
+    array, plain = as_dask(array), np.empty((0,) * array.ndim, array.dtype)
+    hidden = array.map_blocks(np.ma.getmaskarray, meta=plain.astype(bool))
+    return array.map_blocks(np.ma.getdata, meta=plain), ~hidden
+
+
 def cloned(array: Array) -> da.Array:
     """The same array from tasks of its own. Dask's `clone` breaks rechunked and sliced arrays."""
     array, name = as_dask(array), f"gpums-{uuid.uuid4().hex}"
@@ -95,7 +102,8 @@ def _block_array(task: Task, cutting: Cutting, dtype: np.dtype) -> da.Array:
     cutting, name = cutting._replace(inputs=inputs), f"gpums-{uuid.uuid4().hex}"
     meta = np.empty((0,) * inputs[0].array.ndim, dtype)
     if dtype.kind != "O":
-        meta = np.empty_like(meta_from_array(inputs[0].array), dtype)
+        like = meta_from_array(inputs[0].array)
+        meta = backend_of(like).call(partial(np.empty_like, like, dtype))
     aligned = all(source.picks is None for source in inputs) and all(
         not halo and (source in (1, target) or axis in cutting.whole_axes)
         for reach in cutting.reaches

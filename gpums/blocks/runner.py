@@ -18,6 +18,7 @@ from gpums.backend import Backend, backend_of, is_device_array, repays_gpu, sele
 from gpums.backend.types import voxel_dtype
 from gpums.backend.usage import note_devices
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
+from gpums.base.errors import GpumsError
 from gpums.blocks import boxes
 from gpums.blocks.boxes import Input, Part, Reach
 from gpums.blocks.progress import Watcher, unwatched, watcher
@@ -35,9 +36,13 @@ def is_lazy(array: Array) -> bool:
     return not isinstance(array, np.ndarray) and not is_device_array(array)
 
 
+def is_dask(array: object) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
 def computed(array: Array) -> MemoryArray:
     """The array in memory."""
-    if hasattr(array, "dask"):
+    if is_dask(array):
         from gpums.blocks.schedule import compute
 
         (array,) = compute(array)
@@ -179,14 +184,17 @@ def _on_block(
     extras: Callable[[Box], object] | None = None,
     report: Watcher = unwatched,
 ) -> Outcome:
+    if any(np.ma.is_masked(source.array) for source in inputs):
+        raise GpumsError(
+            "the Dask array has masked blocks, but its meta is a plain array: "
+            "pass dask.array.ma.masked_array(array)"
+        )
     backend = select_backend(job.device, inputs[0].array, heavy=repays_gpu(*cost))
     if job.seconds_per_voxel:
         note_devices([backend.name])
-    return work(
-        _Block(
-            replace(job, extras=extras) if extras else job, backend, region, inputs, reaches, report
-        )
-    )
+    job = replace(job, extras=extras) if extras else job
+    with backend.lane(inputs[0].array):
+        return work(_Block(job, backend, region, inputs, reaches, report))
 
 
 class _Block:
@@ -224,7 +232,7 @@ class _Block:
     def reduce(
         self, function: Callable[..., Outcome], combine: Callable[[Iterator[Outcome]], Summary]
     ) -> Summary:
-        return self.backend.call(lambda: combine(outcome for _, outcome in self.run(function)))
+        return combine(outcome for _, outcome in self.run(function))
 
     def filled(self, function: Callable[..., None], dtype: DTypeLike) -> MemoryArray:
         return self.fill(function, dtype, list)[0]
@@ -280,7 +288,8 @@ class _Block:
         limit = backend.piece_bytes(image, self._needs_copies(voxels)) * voxels // image.nbytes
         if job.table_bytes:
             inner = voxels // math.prod(shape[axis] for axis in job.outer_axes)
-            limit = min(limit, max(backend.table_bytes // job.table_bytes, 1) * inner)
+            room = min(backend.table_bytes, backend.tile_bytes(image) // 2)
+            limit = min(limit, max(room // job.table_bytes, 1) * inner)
         return boxes.contiguous_boxes(region, order, limit)
 
     def _needs_copies(self, voxels: int) -> bool:

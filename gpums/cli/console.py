@@ -65,7 +65,7 @@ def progress() -> Iterator[None]:
         passes += not done
         name = printable(f"{title}, pass {passes}" if passes > 1 else title)
         if not sys.stderr.isatty():
-            if now - logged >= _LOG_SECONDS and done:
+            if now - logged >= _LOG_SECONDS and done and total > 1:
                 logged = now
                 say(f"{name}: {done / total:.0%} ({done} of {total}) after {now - began:.0f} s")
         elif done < total and now - began >= _QUIET_SECONDS:

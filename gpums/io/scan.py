@@ -12,7 +12,7 @@ import numpy as np
 
 from gpums.backend.types import Array
 from gpums.base.errors import GpumsError
-from gpums.blocks.inputs import as_array, check_axis
+from gpums.blocks.inputs import as_array, as_mask, check_axis
 from gpums.io.arrays import (
     image_of_xarray,
     is_xarray,
@@ -329,7 +329,7 @@ def _mask_over(image: Image, mask: "Source | None") -> Array | None:
     if isinstance(mask, str | os.PathLike):
         return read_mask(mask, image)
     if not isinstance(mask, Image):
-        data = as_array(mask, "mask")
+        data = as_mask(mask)
         known = letters_of(mask.dims) if is_xarray(mask) else {}
         mask = Image(data, "".join(known.get(axis, "?") for axis in range(data.ndim)))
     return fit_mask(mask, image)

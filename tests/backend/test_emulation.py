@@ -1,8 +1,10 @@
 """The emulation must compute what a GPU computes, and refuse what a GPU would get wrong."""
 
+import multiprocessing
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ import scipy.ndimage
 
 import gpums
 from gpums.backend import select_backend
+from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
-from tests.emulation import H100, KernelFault, catalogue
+from tests.emulation import H100, KernelFault, UnorderedStreams, catalogue
 
 SOURCE = """
 extern __shared__ __align__(16) unsigned char shared_bytes[];
@@ -293,7 +296,35 @@ def test_arrays_stay_on_their_device(cupy, emulator):
         array + 1
     with pytest.raises(ValueError, match="on device 1"):
         kernel(cupy, "last_writer")((1,), (1,), (array,))
+    with pytest.raises(UnorderedStreams):
+        array.copy()
+    array.device.synchronize()
     assert array.copy().device.id == 0
+    cupy.cuda.Device().synchronize()
+
+
+def test_work_on_a_device_that_was_not_entered_fails(cupy, monkeypatch):
+    monkeypatch.setattr(Device, "active", lambda self: nullcontext())
+    with pytest.raises(ValueError, match="whichever device is current"):
+        segment_on_gpu(cupy, "u1")
+
+
+def test_a_copy_between_gpus_that_waits_for_neither_fails(cupy, emulator, monkeypatch):
+    emulator.n_devices = 2
+    monkeypatch.setattr(Device, "_fetch", lambda self, array: array.copy())
+    with pytest.raises(UnorderedStreams):
+        gpums.segment(cupy.arange(100), device="cuda:1")
+    cupy.cuda.Device().synchronize()
+    emulator.faults.clear()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_cuda_fails_in_a_child_that_was_forked_after_it_started(cupy):
+    cupy.zeros(1)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(gpums.segment, ([1, 2, 90, 91], 2)).device == "cpu"
+        with pytest.raises(gpums.GpumsError, match="forked after CUDA"):
+            pool.apply(select_backend, ("cuda",))
 
 
 def test_auto_takes_the_emulated_gpu_only_inside_the_fixture(request):

@@ -38,6 +38,35 @@ def test_blocks_choose_their_device(device):
     np.testing.assert_array_equal(labels, TRUTH)
 
 
+@pytest.mark.parametrize("named", [{}, {"axes": "ZYX"}])
+def test_a_masked_dask_array_keeps_its_mask(named):
+    image = da.ma.masked_where(da.from_array(TRUTH == 3, 25), da.from_array(IMAGE, 25))
+    result = gpums.segment(image, mask=np.broadcast_to(np.arange(50) > 4, (40, 50)), **named)
+    expected = TRUTH % 3 * (np.arange(50) > 4)
+    np.testing.assert_array_equal(result.labels, expected)
+    assert result.table()["voxels"].tolist() == np.bincount(expected.ravel())[1:].tolist()
+    np.testing.assert_array_equal(result.model.apply(image), TRUTH % 3)
+
+
+def test_masked_blocks_that_dask_takes_for_plain_ones_are_refused():
+    image = da.from_array(IMAGE, 25)
+    image = image.map_blocks(np.ma.masked_greater, IMAGE[TRUTH == 2].max(), meta=IMAGE[:0, :0, :0])
+    with pytest.raises(gpums.GpumsError, match=r"ma\.masked_array"):
+        gpums.segment(image)
+    np.testing.assert_array_equal(gpums.segment(da.ma.masked_array(image)).labels, TRUTH % 3)
+
+
+@pytest.mark.parametrize("named", [{}, {"axes": "ZYX"}])
+@pytest.mark.parametrize("lazy", [np.asanyarray, da.from_array])
+@pytest.mark.parametrize(
+    "mask", [np.where(TRUTH == 3, np.nan, 0.5), np.ma.masked_equal(TRUTH, 3)], ids=["NaN", "masked"]
+)
+def test_nan_and_masked_entries_of_a_mask_are_outside(mask, lazy, named):
+    for image in (IMAGE, lazy(IMAGE)):
+        labels = gpums.segment(image, mask=lazy(mask), **named).labels
+        np.testing.assert_array_equal(labels, TRUTH % 3)
+
+
 def test_empty_chunks():
     image = da.from_array(IMAGE, ((2, 0, 4), (40,), (50,)))
     np.testing.assert_array_equal(gpums.segment(image).labels, TRUTH)

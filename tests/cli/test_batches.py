@@ -89,6 +89,18 @@ def test_many_small_files_keep_their_order_warnings_and_errors(gpums, monkeypatc
     assert "40.npy" in third
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_batch_forks_safely_after_cuda_has_started(gpums, emulator, monkeypatch):
+    monkeypatch.setattr("gpums.api.processes.cpu_count", lambda: 2)
+    monkeypatch.setattr("gpums.blocks.voxels._STREAMING_SECONDS", 1)
+    for number in range(32):
+        np.save(f"{number}.npy", phantom((30, 30))[0])
+    assert gpums.json("segment 0.npy first.npy")["device"] == "cuda:0"
+    outcomes = gpums.json(f"segment {' '.join(f'{number}.npy' for number in range(32))} out")
+    assert {outcome["device"] for outcome in outcomes} == {"cpu"}
+    assert_array_equal(np.load("out/31_labels.npy"), np.load("first.npy"))
+
+
 def test_folders_of_slices_are_stacks(gpums):
     truths = scans("s1/1.tif", "s1/2.tif", "s2/1.tif", "s2/2.tif")
     gpums("segment s1 s2/ out --format npy")

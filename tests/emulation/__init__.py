@@ -2,8 +2,9 @@
 
 It refuses what CuPy or the driver would refuse, and what they would let through with an
 undefined result: a mistyped argument, an access out of bounds or misaligned, a race in shared
-memory, a diverged barrier. Fresh memory is poisoned. It cannot see stream ordering, races in
-global memory that both thread orders survive, or speed.
+memory, a diverged barrier. So does it refuse work on a device that was not entered, memory that
+unordered streams share, and CUDA in a forked child. Fresh memory is poisoned. It cannot see races
+in global memory that both thread orders survive, or speed.
 """
 
 import importlib
@@ -16,9 +17,9 @@ from . import arrays, kernels
 from . import machine as hardware
 from .compiler import CompileException, why_unavailable
 from .kernels import KernelFault
-from .machine import H100, T4, machine
+from .machine import H100, T4, UnorderedStreams, machine
 
-__all__ = ["H100", "MODULES", "T4", "KernelFault", "machine", "why_unavailable"]
+__all__ = ["H100", "MODULES", "T4", "KernelFault", "UnorderedStreams", "machine", "why_unavailable"]
 
 MODULES = {}  # to put in sys.modules
 
@@ -66,7 +67,6 @@ _module(
 _module("cupy.cuda.driver", hardware.CUDADriverError)
 _module("cupy.cuda.compiler", CompileException)
 _module("cupy.cuda.memory", hardware.OutOfMemoryError)
-_mirror("cupy.linalg", "numpy.linalg")
 _module("cupyx", arrays.empty_pinned)
 _module("cupyx.scipy")
 _mirror("cupyx.scipy.ndimage", "scipy.ndimage")

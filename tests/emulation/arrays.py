@@ -2,19 +2,25 @@
 
 import math
 import operator
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
 
-from . import catalogue
-from .machine import Device, OutOfMemoryError, getDevice, machine
+from . import catalogue, ordering
+from .machine import Device, OutOfMemoryError, check_entered, get_current_stream, getDevice, machine
 
+# gpums installs no cuBLAS, which these need.
+BLAS = {"dot", "vdot", "inner", "matmul", "tensordot", "einsum", "cov", "corrcoef", "kron"}
 CATALOGUE = catalogue.load()
 POISON = 0x7FFDA5A5  # a NaN as float32 and as float64, and no likely integer
 ALIGNMENT = 512  # of CuPy's memory pool
 UPLOADS = {"array", "asarray", "asanyarray"}
 KEEP_ORDER = {*UPLOADS, "astype", "copy", "asfortranarray", "zeros", "ones", "full", "empty"}
 HOST_RESULTS = {"item", "tolist", "tobytes"}
+IN_PLACE = {"fill", "sort", "put", "partition", "copyto", "at"}  # they write their first argument
+# How often the host waits for these, mostly to learn the size of the result.
+WAITS = {"nonzero": 1, "flatnonzero": 1, "argwhere": 1, "compress": 1, "unique": 2, "bincount": 2}
 # Parameters that take data, where CuPy accepts no list of numbers.
 OPERANDS = {"a", "x", "y", "v", "ar", "array", "self", "input", "condition", "weights"}
 STUBS = {"subok": (), "kind": ("stable",)}  # parameters that take only these values, or None
@@ -31,13 +37,33 @@ def allocate(like, order="C"):
     """An aligned, poisoned device array with the shape and type of a host array."""
     if like.dtype.char not in "?bBhHiIlLqQefdFD":
         raise ValueError(f"Unsupported dtype {like.dtype}")
-    if like.nbytes > machine.profile.memory:
+    if machine.used + like.nbytes > machine.profile.memory:
         raise OutOfMemoryError(f"Out of memory allocating {like.nbytes:,} bytes")
     dtype = like.dtype.newbyteorder("=")
     memory = np.full(like.nbytes // 4 + ALIGNMENT, POISON, np.uint32)
     strides = np.empty_like(like, order=order).strides if like.size else None
     start = -memory.ctypes.data % ALIGNMENT
+    ordering.watch(memory, get_current_stream())
+    machine.used += like.nbytes
+    machine.peak = max(machine.peak, machine.used)
+    weakref.finalize(memory, _release, like.nbytes, machine.launches).atexit = False
     return ndarray._wrap(np.ndarray(like.shape, dtype, memory, start, strides), getDevice())
+
+
+def _release(size, launches):
+    if launches is machine.launches:  # or else the machine has been reset since
+        machine.used -= size
+
+
+def queue(reads=(), writes=()):
+    """Account for a kernel or a copy on these device arrays."""
+    check_entered()
+    ordering.use([array._values for array in reads], [array._values for array in writes])
+
+
+def _wait(times=1):
+    for _ in range(times):
+        get_current_stream().synchronize()
 
 
 def to_host(value, found=None, host_allowed=False):
@@ -68,15 +94,23 @@ def _to_device(result, inputs, order):
             return ndarray._wrap(result, array.device.id)
     array = allocate(np.asarray(result), order)
     array._values[...] = result
+    queue(inputs, [array])
     return array
 
 
 def _compute(function, args, keywords, *, host_allowed=False, order="C"):
-    inputs = []
+    inputs, name = [], function.__name__
+    in_place = name in IN_PLACE or (name.startswith("__i") and name != "__invert__")
+    target = args[0] if in_place else keywords.get("out")
+    target = target[0] if isinstance(target, tuple) else target
     args = to_host(tuple(args), inputs, host_allowed)
     keywords = {key: to_host(value, inputs, host_allowed) for key, value in keywords.items()}
     with np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
-        return _to_device(function(*args, **keywords), inputs, order)
+        result = _to_device(function(*args, **keywords), inputs, order)
+    if isinstance(target, ndarray):
+        queue(inputs, [target])
+    _wait(WAITS.get(name, 0))
+    return result
 
 
 def _check_call(qualified_name, args, keywords):
@@ -104,18 +138,22 @@ def device_function(qualified_name, function):
     on_host = name in ("shape", "ndim", "size", "result_type", "can_cast")
 
     def call(*args, **keywords):
+        if name in BLAS:
+            raise ImportError(f"{qualified_name} needs cuBLAS")
         _check_call(qualified_name, args, keywords)
         keywords.pop("blocking", None)
         if name in HOST_RESULTS:
-            machine.downloads.append(args[0].nbytes)
+            args[0].get()
         if name in HOST_RESULTS or on_host:
             return function(*to_host(args, host_allowed=True), **keywords)
         crosses = name in (*UPLOADS, "copy") and isinstance(args[0], ndarray)
         if crosses and args[0].device != Device():
+            queue([args[0]])
             args = (_to_device(args[0]._values, [], "K"), *args[1:])
         result = _compute(function, args, keywords, host_allowed=name in UPLOADS, order=order)
         if name.startswith("empty"):
-            return allocate(result._values, order)
+            like, result = np.empty_like(result._values), None
+            return allocate(like, order)
         if name in ("count_nonzero", "allclose", "array_equal") and not isinstance(result, ndarray):
             return _to_device(np.asarray(result), [], order)
         return result
@@ -183,6 +221,9 @@ class ndarray:
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         machine.downloads.append(self.nbytes)
+        with self.device:
+            queue([self])
+            _wait()
         if out is None:
             return self._values.copy(order)
         self._check_transfer(out, contiguous=out)
@@ -191,6 +232,10 @@ class ndarray:
 
     def set(self, arr, stream=None):
         self._check_transfer(arr, contiguous=self)
+        with self.device:
+            queue(writes=[self])
+            if isinstance(arr.base, _Pinned):  # such a copy is left to run on
+                ordering.use([arr])
         self._values[...] = arr
 
     def _check_transfer(self, host, contiguous):
@@ -216,6 +261,10 @@ class ndarray:
     def __getitem__(self, key):
         key = to_host(key, host_allowed=True)  # CuPy uploads host indices
         key = key if isinstance(key, tuple) else (key,)
+        arrays = [part for part in key if isinstance(part, np.ndarray | list)]
+        if arrays:
+            to_host(self)  # unlike a view, this runs a kernel
+            _wait(any(np.asarray(part).dtype == bool for part in arrays))
         if not any(part is ... for part in key):
             key = (*key, ...)  # one element is a view too
         return _to_device(self._values[key], [self], "C")
@@ -223,7 +272,10 @@ class ndarray:
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple):
             raise TypeError("CuPy assigns device arrays and scalars, not lists")
-        to_host(self)[to_host(key, host_allowed=True)] = to_host(value)
+        inputs = []
+        index = to_host(key, inputs, host_allowed=True)
+        to_host(self)[index] = to_host(value, inputs)
+        queue(inputs, [self])
 
     def __len__(self):
         return len(self._values)
@@ -251,8 +303,11 @@ def _method(name):
         return call
 
     def view(self, *args, **keywords):  # needs no kernel, so any device may be current
-        with self.device:
-            return call(self, *args, **keywords)
+        result = getattr(self._values, name)(*to_host(args), **keywords)
+        if result.size and not np.may_share_memory(result, self._values):
+            return call(self, *args, **keywords)  # a reshape that copies
+        _check_call(f"cupy.ndarray.{name}", (self, *args), keywords)
+        return ndarray._wrap(result, self.device.id)
 
     return view
 
@@ -268,7 +323,7 @@ def _add_members():
         owner, _, name = qualified_name.rpartition(".")
         if owner == "cupy.ndarray":
             members[name] = _method(name)
-    arithmetic = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+    arithmetic = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
     names = [prefix + name for name in arithmetic.split() for prefix in ("", "r", "i")]
     for name in [*names, "divmod", "eq", "ne", "lt", "le", "gt", "ge"]:
         members[f"__{name}__"] = binary(f"__{name}__")
@@ -287,6 +342,13 @@ def asnumpy(a, stream=None, order="C", out=None, *, blocking=True):
     return a.get(order=order, out=out) if isinstance(a, ndarray) else np.asarray(a, order=order)
 
 
+class _Pinned(np.ndarray):
+    pass
+
+
 def empty_pinned(shape, dtype=float, order="C"):
     size = math.prod(np.atleast_1d(shape)) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, np.full(size // 4 + 1, POISON, np.uint32), order=order)
+    memory = _Pinned(size // 4 + 1, np.uint32)
+    memory.fill(POISON)
+    ordering.watch(memory, None)
+    return np.ndarray(shape, dtype, memory, order=order)

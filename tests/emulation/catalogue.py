@@ -41,7 +41,6 @@ def describe_installed():
     found = {}
     for prefix, theirs, ours in [
         ("cupy", cupy, np),
-        ("cupy.linalg", cupy.linalg, np.linalg),
         ("cupy.ndarray", cupy.ndarray, np.ndarray),
         ("cupyx.scipy.ndimage", cupyx.scipy.ndimage, scipy.ndimage),
     ]:
@@ -51,7 +50,7 @@ def describe_installed():
                 continue
             if member is getattr(ours, name) or isinstance(member, cupy.ufunc):
                 found[f"{prefix}.{name}"] = []
-            elif (inspect.isroutine(member) or name == "matmul") and _parameters(member):
+            elif inspect.isroutine(member) and _parameters(member):
                 found[f"{prefix}.{name}"] = _parameters(member)
     return found
 

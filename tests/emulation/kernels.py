@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import compiler
-from .arrays import POISON, ndarray, to_host
+from .arrays import POISON, ndarray, queue, to_host
 from .machine import (
     DEFAULT_SHARED_BYTES,
     MAX_BLOCK,
@@ -141,8 +141,10 @@ class RawKernel:
                 values.append(_marshal(value, parameter))
             except TypeError as error:
                 raise TypeError(f"{self.name}, argument {index}: {error}") from None
-        arrays = [to_host(value) for value in args if isinstance(value, ndarray)]
-        self._run(Launch(self.name, grid, block, shared_mem, getDevice()), values, arrays)
+        arrays = [value for value in args if isinstance(value, ndarray)]
+        before = [to_host(array).tobytes() for array in arrays]
+        self._run(Launch(self.name, grid, block, shared_mem, getDevice()), values, to_host(arrays))
+        queue(arrays, [a for a, b in zip(arrays, before, strict=True) if a._values.tobytes() != b])
 
     def _run(self, launch, values, arrays):
         library = self._library

@@ -1,5 +1,7 @@
 """The emulated computer: its GPUs, their streams and the record of launches."""
 
+import os
+import sys
 import threading
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -35,6 +37,12 @@ class Machine:
     reverse: bool | None = None  # thread and block order; None alternates from launch to launch
     launches: list = field(default_factory=list)
     downloads: list = field(default_factory=list)  # the bytes of each copy to the host
+    synchronisations: int = 0  # how often the host has waited for a stream
+    used: int = 0  # bytes of device memory
+    peak: int = 0
+    under_way: dict = field(default_factory=dict)  # for each stream, see `ordering`
+    faults: list = field(default_factory=list)  # those that could not be raised where they arose
+    process: int | None = None  # the one that started CUDA
 
     def reset(self):
         self.__init__()
@@ -59,6 +67,10 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class UnorderedStreams(RuntimeError):
+    """On a GPU the result would depend on timing."""
+
+
 class _Current(threading.local):
     def __init__(self):
         self.devices = [0]
@@ -68,11 +80,28 @@ class _Current(threading.local):
 _current = _Current()
 
 
+def _start():
+    machine.process = machine.process or os.getpid()
+    if machine.process != os.getpid():
+        raise CUDARuntimeError("cudaErrorInitializationError: forked after CUDA had started")
+
+
 def getDevice():
+    _start()
     return _current.devices[-1]
 
 
+def check_entered():
+    """gpums must enter a device before any work, so that one GPU is enough to show the lapse."""
+    frame = sys._getframe()
+    while frame.f_globals.get("__name__", "").startswith((__package__, "numpy")):
+        frame = frame.f_back
+    if frame.f_globals.get("__name__", "").startswith("gpums") and len(_current.devices) == 1:
+        raise ValueError("this runs on whichever device is current: use `backend.active()`")
+
+
 def getDeviceCount():
+    _start()
     return machine.n_devices
 
 
@@ -100,7 +129,7 @@ def getDeviceProperties(device):
 
 
 def memGetInfo():
-    return machine.profile.memory, machine.profile.memory
+    return machine.profile.memory - machine.used, machine.profile.memory
 
 
 class Device:
@@ -123,6 +152,7 @@ class Device:
 
     def synchronize(self):
         _check_device(self.id)
+        _wait_for([stream for stream in list(machine.under_way) if stream.device_id == self.id])
 
     @property
     def compute_capability(self):
@@ -152,14 +182,13 @@ class Device:
 
 
 class Stream:
-    """Work runs at once, so a stream only remembers which device it belongs to."""
+    """None waits for another, not even for a device's default stream."""
 
     def __init__(self, null=False, non_blocking=False, ptds=False):
-        self.device_id = -1 if null else getDevice()
-        self.ptr = 0 if null else id(self)
+        self.device_id = getDevice()
 
     def __enter__(self):
-        if self.device_id not in (-1, getDevice()):
+        if self.device_id != getDevice():
             raise RuntimeError(f"this stream is on device {self.device_id}, not {getDevice()}")
         _current.streams.append(self)
         return self
@@ -168,16 +197,27 @@ class Stream:
         _current.streams.pop()
 
     def synchronize(self):
-        pass
+        _wait_for([self])
 
 
-Stream.null = Stream(null=True)
+def _wait_for(streams):
+    machine.synchronisations += 1
+    for stream in streams:
+        machine.under_way.pop(stream, None)
+
+
+_default_streams = {}
 
 
 def get_current_stream():
     mine = (stream for stream in reversed(_current.streams) if stream.device_id == getDevice())
-    return next(mine, Stream.null)
+    return next(mine, None) or _default_streams.setdefault(getDevice(), Stream())
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: None, free_bytes=lambda: 0)
+    return SimpleNamespace(
+        free_all_blocks=lambda: None,
+        free_bytes=lambda: 0,
+        used_bytes=lambda: machine.used,
+        get_limit=lambda: 0,
+    )

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gpums.backend.arrays import array_module, to_host, wait_for
+from gpums.backend.arrays import gpu_of, to_host, wait_for
+from gpums.backend.cuda import device as cuda
 from gpums.backend.threads import Item, Outcome, thread_count, thread_map
-from gpums.backend.types import Array
 from gpums.base.arrays import MemoryArray
 
 _COPY_BYTES = 1 << 21  # a converted piece is still in cache when it is used
@@ -22,33 +22,39 @@ class Device:
     xp: ModuleType = np
     table_bytes = 1 << 23  # of histograms at a time
 
-    def active(self) -> AbstractContextManager[Any]:
+    def active(self) -> AbstractContextManager[None]:
         """The context in which `xp` works on this device."""
+        return nullcontext()
+
+    def lane(self, image: object) -> AbstractContextManager[None]:
         return nullcontext()
 
     def call(self, function: Callable[[], Outcome]) -> Outcome:
         return function()
 
-    def asarray(self, array: Array, dtype: Any = None) -> np.ndarray:
+    def asarray(self, array: MemoryArray, dtype: DTypeLike | None = None) -> np.ndarray:
         """The array on this device: contiguous, aligned, and copied only if need be."""
         array = to_host(array)
         if array.ndim > 1 and array.shape[0] > 1 and abs(array.strides[-1]) > array.strides[0] > 0:
             array = array.copy("K")  # gather in memory order, then transpose within the cache
         return np.require(array, dtype, ["C", "A"])
 
-    def store(self, values: Array, target: Array) -> None:
+    def store(self, values: MemoryArray, target: MemoryArray) -> None:
         """Copy from this device into `target`, wherever that lives."""
-        if isinstance(target, np.ndarray):
+        if (home := gpu_of(target)) is None:
             target[...] = values
         else:
-            with target.device:
-                target[...] = array_module(target).asarray(values)
-            wait_for(target)
+            gpu = cuda.Device(home)
+            gpu.store(gpu.asarray(values), target)
+            wait_for(target)  # the caller may be on another thread and stream
 
-    def holds(self, array: Array) -> bool:
+    def holds(self, array: MemoryArray) -> bool:
         return isinstance(array, np.ndarray)
 
-    def piece_bytes(self, array: Array, copied: bool) -> int:
+    def tile_bytes(self, array: MemoryArray) -> int:
+        return _MAX_VIEW_BYTES
+
+    def piece_bytes(self, array: MemoryArray, copied: bool) -> int:
         """How much of the array one call of a voxel primitive should get."""
         if copied:
             return _COPY_BYTES

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpums.base.errors import GpumsError
+from gpums.blocks.inputs import nonzero
 from gpums.io.image import Image, align_axes
 from gpums.io.readers.calibration import METERS
 from gpums.io.readers.request import shape_text
@@ -19,9 +20,7 @@ _LIKELIHOOD = "XYZTCS"
 
 def fit_mask(mask: Image, like: Image) -> Any:
     """Where the mask is nonzero, as an array that broadcasts against the image."""
-    inside = mask.data != 0
-    if mask.data.dtype.kind == "f":
-        inside &= ~np.isnan(mask.data)
+    inside: Any = nonzero(mask.data)
     axes = mask.axes
     if "S" in axes:
         inside, axes = inside.any(axis=axes.index("S")), axes.replace("S", "")
