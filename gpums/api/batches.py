@@ -92,7 +92,8 @@ def segment_files(
     sources = without_own_labels(sources, folder) if batch else sources
     targets = batch_targets(sources, folder, format) if batch else [folder]
     protected = Inputs([*sources, *settings.paths])
-    run = Run(settings, protected, Written(select, values), overwrite, skip_existing, command)
+    written = Written(select, values)
+    run = Run(settings, protected, written, overwrite, skip_existing, command, len(sources) > 1)
     _check_results(run, folder, csv, json, report)
     page = None if report is None else Path(report)
     jobs = [

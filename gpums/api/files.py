@@ -41,6 +41,7 @@ class Run:
     overwrite: bool = False
     skip_existing: bool = False
     command: str = ""  # for reports
+    is_batch: bool = False
 
     def segment(self, job: Job) -> Outcome:
         source, target, settings = job.source, job.target, self.settings
@@ -73,7 +74,14 @@ class Run:
                 notes.append(f"no volumes: {scan.image.unsound} (--spacing sets the voxel size)")
             if job.report:
                 result.write_report(job.report, self.command)
-        return _outcome(job, record, result.model) | {"device": result.device, "notes": notes}
+            # Among many small planes, looking for a sample would take most of the time.
+            looks = result.has_overview and (scan.sizes.get("Z", 1) > 1 or not self.is_batch)
+            around = result.surrounded() if looks else None
+        return _outcome(job, record, result.model) | {
+            "surrounded": around and around._asdict(),
+            "device": result.device,
+            "notes": notes,
+        }
 
     def check_owner(self, job: Job) -> Record | None:
         """The record at a job's target. Another input's labels are neither skipped nor replaced."""

@@ -31,6 +31,7 @@ def write_report(
     settings: Settings,
     device: str,
     command: str = "",
+    under_table: str = "",
 ) -> None:
     """Without `labels`, the model labels the parts that the pictures show."""
     from gpums.report.page import render_report
@@ -47,6 +48,7 @@ def write_report(
         labels=labels,
         title=scan.image.path or "Segmentation",
         table=readable(rows),
+        under_table=under_table,
         settings=_effective_settings(scan, settings) | {"device": device},
         command=command,
         notes=notes,

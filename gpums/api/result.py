@@ -21,12 +21,14 @@ from gpums.base.atomic import write_text
 from gpums.base.errors import GpumsError
 from gpums.base.version import __version__
 from gpums.io.image import AXES, Image, align_axes
-from gpums.io.labels import Labels
+from gpums.io.labels import Labels, Overview
 from gpums.io.scan import Scan
 from gpums.io.write import Record
 from gpums.model.matching import match
 from gpums.model.model import Model
-from gpums.report.tables import Row, as_csv
+from gpums.report.tables import Row, as_csv, surrounded_line
+from gpums.stages.prepare.envelope.step import Envelope
+from gpums.stages.prepare.envelope.surrounded import Surrounded, surrounded, thinning_steps
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,6 +55,7 @@ class Result:
     notes: list[str]
     devices: set[str] = field(default_factory=set)
     _rows: list[Row] | None = field(default=None, init=False)
+    _overview: Overview | None = field(default=None, init=False)
 
     @classmethod
     def of(
@@ -106,6 +109,23 @@ class Result:
                 labels.each_block(labels.block_shape, _nothing, None)
             self._rows = self._rows_of(labels)
         return self._rows
+
+    def surrounded(self) -> Surrounded | None:
+        """The `label` of a class that plainly surrounds the sample, and the `shares` inside it.
+
+        An estimate for one plane or stack; ``within="sample"`` counts every voxel.
+        """
+        if not self.has_overview:
+            if not (labels := self._for_writing()).overview:
+                return None
+            replace(labels, counts=None).each_block(labels.block_shape, _nothing, None)
+            self._overview = labels.overview
+        return surrounded(self._overview.labels, self.model.n_classes) if self._overview else None
+
+    @property
+    def has_overview(self) -> bool:
+        """Whether `surrounded` needs no pass over the image, as after `save`."""
+        return self._overview is not None and not self._overview.missing
 
     def save(
         self,
@@ -171,6 +191,7 @@ class Result:
         with devices_used() as devices:  # lazy labels are made only now
             record = output.write(labels, describe)
         self.devices |= set(devices)
+        self._overview = labels.overview
         return record
 
     def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -191,6 +212,7 @@ class Result:
             self.settings,
             self.device,
             command,
+            surrounded_line(self.surrounded()) if self.has_overview or shown is not None else "",
         )
 
     def plot(self) -> "Figure":
@@ -223,6 +245,12 @@ class Result:
         scan, axes = self.scan, self.scan.label_axes
         data = align_axes(self.scan_labels, scan.axes.replace("S", ""), axes)
         labels = Labels(on_host(data), axes, scan.image, self.model.n_classes)
+        sizes = {axis: size for axis, size in labels.sizes.items() if size > 1}
+        has_envelope = any(isinstance(step, Envelope) for step in self.model.preparation)
+        if "".join(sorted(sizes)) in ("XY", "XYZ") and not has_envelope:
+            space = sorted(sizes, reverse=True)
+            steps = zip(space, thinning_steps(tuple(sizes[axis] for axis in space)), strict=True)
+            labels = replace(labels, overview=Overview(sizes, dict(steps)))
         along = "".join(axis for axis in TABLE_AXES if scan.sizes.get(axis, 1) > 1)
         fitted = (
             self.settings.finds_classes and fitted_counts(self.model, self.fit_letters)[1] == along

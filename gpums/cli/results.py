@@ -7,7 +7,7 @@ from gpums.api.batches import outcomes_as_csv, outcomes_as_json
 from gpums.api.files import Outcome
 from gpums.base.text import printable
 from gpums.cli.console import put, say
-from gpums.report.tables import as_text
+from gpums.report.tables import as_text, surrounded_line
 
 
 def show(outcome: Outcome, detail: str, prefix: str, arguments: Namespace) -> None:
@@ -17,6 +17,8 @@ def show(outcome: Outcome, detail: str, prefix: str, arguments: Namespace) -> No
     if "-" not in (arguments.json, arguments.csv):
         heading = printable(f"{outcome['input']} -> {outcome['output']}{detail}")
         lines = [heading, *map(printable, outcome["decisions"]), as_text(outcome["classes"])]
+        if around := outcome.get("surrounded"):
+            lines.append(surrounded_line((around["label"], around["shares"])))
         put("\n".join(lines) + "\n")
 
 

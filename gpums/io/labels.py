@@ -21,6 +21,19 @@ _TILE_VOXELS = 1 << 18  # stays in cache
 _MAX_COMPARISONS = 16  # for more classes, np.bincount is faster
 
 
+class Overview:
+    """Every few voxels of labels that have only the axes of `steps`, kept as the blocks pass."""
+
+    def __init__(self, sizes: Mapping[str, int], steps: Mapping[str, int]) -> None:
+        self.steps = steps
+        self.labels = np.zeros([-(-sizes[axis] // step) for axis, step in steps.items()], np.uint16)
+        self.missing = self.labels.size  # stays above 0 in a run that finishes an earlier one
+
+    def add(self, start: Start, part: np.ndarray) -> None:
+        self.labels[box_at(start, part.shape)] = part
+        self.missing -= part.size
+
+
 @dataclass(frozen=True)
 class Labels:
     """`data` overlays `image`, and has the axes `axes`.
@@ -38,6 +51,7 @@ class Labels:
     value_axes: str = ""
     counts: np.ndarray | None = field(default=None, repr=False)
     count_axes: str = ""
+    overview: Overview | None = None
     are_classes: bool = True  # not grey values
 
     @property
@@ -80,15 +94,18 @@ class Labels:
         for counts in done.values():
             self._add(counts)
 
-        def finish(start: Start, found: tuple[Any, Any]) -> None:
-            outcome, counts = found
+        def finish(start: Start, found: tuple[Any, Any, Any]) -> None:
+            outcome, counts, thinned = found
+            if self.overview:
+                self.overview.add(*thinned)
             if receive:
                 receive(start, outcome)
             self._add(counts)
             record(start, counts)
 
         counted = None if self.counts is None else self.count_axes
-        recipe = _Recipe(self.axes, self.n_classes, self.values, self.value_axes, counted)
+        steps = self.overview.steps if self.overview else None
+        recipe = _Recipe(self.axes, self.n_classes, self.values, self.value_axes, counted, steps)
         for_each_block(self.data, shape, partial(recipe.run, work), finish, done, bool(receive))
 
     def _add(self, counts: list[tuple[list[int], list[int]]]) -> None:
@@ -137,9 +154,10 @@ class _Recipe:
     values: np.ndarray | None
     value_axes: str
     count_axes: str | None
+    steps: Mapping[str, int] | None
 
-    def run(self, work: Work, block: np.ndarray, start: Start) -> tuple[Any, Any]:
-        counts = []
+    def run(self, work: Work, block: np.ndarray, start: Start) -> tuple[Any, Any, Any]:
+        counts, thinned = [], self.steps and self._thinned(self.steps, block, start)
         if self.count_axes is not None:
             parts = self._parts(self.count_axes, block.shape, start)
             counts = [(index, self._count(block[part])) for index, part in parts]
@@ -148,7 +166,15 @@ class _Recipe:
             labels, block = block, np.empty(block.shape + samples, self.values.dtype)
             for index, part in self._parts(self.value_axes, labels.shape, start):
                 block[part] = self.values[tuple(index)][labels[part]]
-        return work(block, start), counts
+        return work(block, start), counts, thinned
+
+    def _thinned(
+        self, steps: Mapping[str, int], block: np.ndarray, start: Start
+    ) -> tuple[Start, np.ndarray]:
+        at = dict(zip(self.axes, start, strict=True))
+        index = tuple(slice(-at[axis] % step, None, step) for axis, step in steps.items())
+        part = align_axes(block, self.axes, "".join(steps))[index].copy()
+        return tuple(-(-at[axis] // step) for axis, step in steps.items()), part
 
     def _parts(
         self, along: str, shape: tuple[int, ...], start: Start

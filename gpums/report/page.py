@@ -57,6 +57,7 @@ def render_report(
     labels: Array | None = None,
     title: str = "Segmentation",
     table: Sequence[Mapping[str, object]] = (),
+    under_table: str = "",
     settings: Mapping[str, object] | None = None,
     command: str = "",
     notes: Sequence[str] = (),
@@ -89,7 +90,8 @@ def render_report(
         notes = [*notes, f"The pictures show the first {MAX_CHANNELS} of {channels} channels."]
     sections = []
     if table:
-        sections.append(section("Classes", table_tag(table, model.n_classes)))
+        remark = _tag("p", under_table) if under_table else ""
+        sections.append(section("Classes", table_tag(table, model.n_classes) + remark))
     if decisions := "".join(_tag("li", line) for line in model.decisions):
         sections.append(section("What was decided", f"<ul>{decisions}</ul>"))
     for channel in range(min(channels, MAX_CHANNELS)):

@@ -62,6 +62,15 @@ def as_text(rows: Sequence[Row]) -> str:
     return text + f"\nand {more:,} more rows, which --csv and --json give" * (more > 0)
 
 
+def surrounded_line(found: tuple[int, Sequence[float]] | None) -> str:
+    """What to say of a class that surrounds the sample, given the shares inside."""
+    if not found:
+        return ""
+    label, shares = found
+    inside = ", ".join(f"{share:.1%} class {k}" for k, share in enumerate(shares, 1) if share)
+    return f"class {label} surrounds the sample, which is about {inside} (see --within sample)"
+
+
 def aligned_text(table: Sequence[Mapping[str, str]]) -> str:
     """Cells of text in right-aligned columns, under their names."""
     lines = [list(table[0]), *([printable(cell) for cell in row.values()] for row in table)]
