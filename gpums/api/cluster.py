@@ -49,7 +49,11 @@ def connect(
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = str(error.__cause__ or "").rpartition("Error: ")[2] or error
         raise GpumsError(f"cannot reach a Dask scheduler at {address}: {cause}") from error
-    with client:
+    import dask
+
+    from gpums.blocks.schedule import WORKER_TIMEOUT
+
+    with client, dask.config.set({WORKER_TIMEOUT: _WORKER_PATIENCE * patience}):
         try:
             client.wait_for_workers(1, timeout=_WORKER_PATIENCE * patience)
         except TimeoutError as error:

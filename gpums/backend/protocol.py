@@ -25,6 +25,7 @@ class Backend(ObjectPrimitives, Protocol):
 
     name: str  # "cpu" or "cuda:N"
     xp: ModuleType  # NumPy or CuPy
+    free_pairs: int  # a sum over so many pairs of points costs little beside the call itself
 
     @property
     def table_bytes(self) -> int:

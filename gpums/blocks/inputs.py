@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -158,7 +158,7 @@ def _as_type(dtype: np.dtype, values: MemoryArray) -> MemoryArray:
 
 
 def _all_along(axis: int, values: MemoryArray) -> MemoryArray:
-    return values.all(axis, keepdims=True)
+    return cast(MemoryArray, values.all(axis, keepdims=True))
 
 
 def _is_nonzero(values: MemoryArray) -> MemoryArray:

@@ -1,11 +1,16 @@
 """Run a Dask graph on whichever scheduler is active, and hand over results as they come."""
 
+import math
 import sys
+import threading
+import time
 import uuid
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask
 from dask.base import get_scheduler
@@ -15,33 +20,47 @@ from dask.threaded import get as get_on_threads
 from dask.typing import Key
 
 from gpums.backend.threads import cpu_count
-from gpums.base.errors import GpumsError
+from gpums.backend.usage import devices_since, note_devices
+from gpums.base.errors import GpumsError, GpumsWarning
 from gpums.blocks.progress import watcher
 
-Graph = dict[Key, object]
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
+Graph = dict[Key, object]
+Outcome = TypeVar("Outcome")
+Combined = TypeVar("Combined")
+
+WORKER_TIMEOUT = "gpums.worker-timeout"  # in Dask's configuration: seconds with no worker
+_DEFAULT_WORKER_TIMEOUT = 60
 _TASKS_A_THREAD = 8  # in one window of work on a cluster
 _MAX_BUNDLE = 16
 
 
-def active_client() -> Any:
+def active_client() -> "Client | None":
     """The `distributed.Client` that Dask would use now, or None."""
     owner = getattr(_scheduler(), "__self__", None)
     return owner if hasattr(owner, "nthreads") else None
 
 
-def _scheduler() -> Callable[..., Any]:
+def _scheduler() -> Callable[..., object]:
     # To look for a client, Dask would import `distributed`, which takes a while.
     chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
     return (chosen and get_scheduler()) or get_on_threads
 
 
-def cluster_threads(client: Any) -> int:
+def cluster_threads(client: "Client") -> int:
     return max(sum(client.nthreads().values()), 1)
 
 
-def compute(*collections: Any) -> tuple[Any, ...]:
+def compute(*collections: object) -> tuple[Any, ...]:
     """`dask.compute`, with no more local threads than this process has cores."""
+    if client := active_client():
+        from distributed import futures_of
+
+        work = client.compute(list(collections))  # what is not lazy comes back as it is
+        with _on_cluster(client, lambda: futures_of(work)):
+            return tuple(client.gather(work))
     return dask.compute(*collections, scheduler=_scheduler(), num_workers=_local_threads())
 
 
@@ -52,8 +71,8 @@ def _local_threads() -> int:
 def stream(
     graph: Graph,
     keys: Sequence[Key],
-    receive: Callable[[Any], None],
-    combine: Callable[[list[Any]], Any] = list,
+    receive: Callable[[Combined], None],
+    combine: Callable[[list[Outcome]], Combined],
     heavy: bool = False,
 ) -> None:
     """Call `receive(combine(the results of some keys))` on this thread until all keys are done.
@@ -63,7 +82,7 @@ def stream(
     """
     report, done = watcher.get(), 0
 
-    def deliver(some: Sequence[Any], combined: Any) -> None:
+    def deliver(some: Sequence[Key], combined: Combined) -> None:
         nonlocal done
         receive(combined)
         done += len(some)
@@ -81,7 +100,7 @@ def _stream_locally(graph: Graph, keys: Sequence[Key], deliver: Callable[..., No
     drops = {("gpums-drop", number): (_drop, key) for number, key in enumerate(keys)}
     wanted = set(keys)
 
-    def on_result(key: Any, result: Any, *_: Any) -> None:
+    def on_result(key: Key, result: object, *_: object) -> None:
         if key in wanted:
             deliver(key, result)
 
@@ -89,7 +108,7 @@ def _stream_locally(graph: Graph, keys: Sequence[Key], deliver: Callable[..., No
     _scheduler()(graph | drops, list(drops), num_workers=_local_threads(), callbacks=callbacks)
 
 
-def _drop(result: Any) -> None:
+def _drop(result: object) -> None:
     pass
 
 
@@ -99,26 +118,29 @@ def bundle_size(blocks: int, threads: int) -> int:
 
 
 def _stream_from_cluster(
-    client: Any,
+    client: "Client",
     graph: Graph,
     keys: Sequence[Key],
     deliver: Callable[..., None],
-    combine: Callable[[list[Any]], Any],
+    combine: Callable[[list[Outcome]], object],
     heavy: bool,
 ) -> None:
     """At most two windows of work are out, so neither tasks nor results pile up on the cluster."""
-    from distributed import KilledWorker, as_completed
+    from distributed import as_completed
 
     running = as_completed(loop=client.loop)
-    bundles: dict[Any, list[Any]] = {}
+    bundles: dict[Key, list[Key]] = {}
     name, sent, window = f"gpums-{uuid.uuid4().hex}", 0, 0
-    try:
+    combine = partial(_with_devices, combine, time.time())
+    futures: list[Future] = []
+    with _on_cluster(client, lambda: [*futures, *running.futures]):
         while sent < len(keys) or bundles:
             if sent < len(keys) and len(bundles) <= window:
                 threads = cluster_threads(client)  # workers come and go
                 window = _TASKS_A_THREAD * threads
                 size = 1 if heavy else bundle_size(len(keys), threads)
                 starts = range(sent, min(sent + window * size, len(keys)), size)
+                fresh: dict[Key, list[Key]]
                 fresh = {(name, start): list(keys[start : start + size]) for start in starts}
                 tasks = _bundled(graph, fresh, combine)
                 # Earlier windows go first, or their last blocks would wait for all later ones.
@@ -127,20 +149,60 @@ def _stream_from_cluster(
                 sent = starts[-1] + size
                 continue
             futures = running.next_batch()
-            for future, combined in zip(futures, client.gather(futures), strict=True):
+            for future, (combined, devices) in zip(futures, client.gather(futures), strict=True):
+                note_devices(devices)
                 deliver(bundles.pop(future.key), combined)
                 future.release()
+
+
+def _with_devices(
+    combine: Callable[[list[Outcome]], Combined], began: float, outcomes: list[Outcome]
+) -> tuple[Combined, list[str]]:
+    return combine(outcomes), devices_since(began)
+
+
+@contextmanager
+def _on_cluster(client: "Client", pending: Callable[[], Iterable["Future"]]) -> Iterator[None]:
+    """Turn a cluster's faults into errors. With no worker left, Dask would wait for ever."""
+    from distributed import KilledWorker
+
+    patience = float(dask.config.get(WORKER_TIMEOUT, _DEFAULT_WORKER_TIMEOUT))
+    first_patience, workers = float(dask.config.get(WORKER_TIMEOUT, "inf")), client.nthreads()
+    ended, lost = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        # Unless told otherwise, wait for a cluster that grows on demand to get its first worker.
+        deadline = time.monotonic() + (patience if workers else first_patience)
+        with suppress(OSError, RuntimeError):  # the caller learns of a closed client by itself
+            while not ended.wait(min(patience / 4, 1)):
+                if client.nthreads():
+                    deadline = time.monotonic() + patience
+                elif time.monotonic() > deadline:
+                    lost.set()
+                    client.cancel(list(pending()))
+
+    if not workers and math.isinf(first_patience):
+        warnings.warn("the Dask cluster has no workers; waiting", GpumsWarning, stacklevel=2)
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
     except KilledWorker as error:
         raise GpumsError("workers keep dying on the same blocks: give them more memory") from error
     except CancelledError as error:
+        if lost.is_set():
+            raise GpumsError(
+                f"the cluster has lost every worker, and none has joined for {patience:g} s: "
+                "start workers and run this again (--connect-timeout waits longer)"
+            ) from error
         raise GpumsError("the Dask scheduler went away, or cancelled the job") from error
     finally:
-        for future in list(running.futures):  # after a fault
+        ended.set()
+        for future in pending():  # after a fault
             future.release()
 
 
 def _bundled(
-    graph: Graph, bundles: dict[Any, list[Any]], combine: Callable[[list[Any]], Any]
+    graph: Graph, bundles: dict[Key, list[Key]], combine: Callable[[list[Outcome]], object]
 ) -> Graph:
     """The graph of these bundles: a single task for each, where its blocks need no others."""
     from distributed import futures_of
@@ -163,5 +225,5 @@ def _bundled(
     }
 
 
-def _in_turn(graph: Graph, keys: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
+def _in_turn(graph: Graph, keys: list[Key], combine: Callable[[list[Outcome]], object]) -> object:
     return combine(list(dask.get(graph, keys)))

@@ -13,6 +13,7 @@ from gpums.base.errors import GpumsError, GpumsWarning
 
 MAX_STEPS = 200
 _MAX_GAMMAS_A_CALL = 8
+_MAX_FREE_GAMMAS = 16  # which a GPU tries in the time of one, sparing a round trip
 
 
 def is_positive(value: Any) -> bool:
@@ -88,10 +89,10 @@ def choose_bandwidths(
     curves: list[list[float]] = [[] for _ in points]
     open_sets = np.arange(len(points))
     totals = np.empty((len(points), 0, points.shape[1]))
-    done = 0
+    done, free = 0, min(backend.free_pairs // (weights.size * points.shape[1]), _MAX_FREE_GAMMAS)
     while len(open_sets) and done < len(gammas):
         # Most data stop at once, so the first call tries the fewest γ.
-        tried = gammas[done : done + min(max(done, 2), _MAX_GAMMAS_A_CALL)]
+        tried = gammas[done : done + max(min(max(done, 2), _MAX_GAMMAS_A_CALL), free)]
         done += len(tried)
         scales = np.tile(tried, (len(open_sets), 1))
         fresh = backend.similarity(points[open_sets], shares[open_sets], scales)

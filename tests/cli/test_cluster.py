@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_array_equal
 
 import gpums as library
+from gpums.blocks.runner import computed
 from gpums.io.read import read_image
 from gpums.io.readers import source
 from gpums.io.writers.partial_store import StoreDraft
@@ -184,6 +185,38 @@ def test_a_scheduler_without_workers(gpums, series):
     with local_cluster(0) as empty:
         line = f"segment in.tif out.zarr --scheduler {empty.scheduler_address}"
         gpums.refuses(f"{line} --connect-timeout 0.3", "has no workers")
+
+
+def test_a_cluster_that_loses_every_worker(gpums, series, monkeypatch):
+    with local_cluster(1, processes=False, protocol="tcp") as doomed:
+        record = StoreDraft.record
+
+        def then_close(draft, *block):
+            record(draft, *block)
+            doomed.sync(doomed.workers[0].close)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(StoreDraft, "record", then_close)
+            line = f"segment in.tif out.zarr --scheduler {doomed.scheduler_address}"
+            gpums(f"{line} --connect-timeout 0.5", code=1)
+        assert gpums.err.splitlines()[-1].startswith("error: the cluster has lost every worker")
+    assert_as_local(gpums.json("segment in.tif out.zarr"), series)
+
+
+@pytest.mark.parametrize("job", [library.fit, computed])
+def test_python_waits_for_workers_as_long_as_it_is_told(job):
+    impatient = dask.config.set({"gpums.worker-timeout": 0.2})
+    fails = pytest.raises(library.GpumsError, match="lost every worker")
+    with impatient, local_cluster(0) as empty, Client(empty), fails:
+        job(da.arange(100, chunks=50))
+
+
+def test_the_result_names_the_workers_gpu(emulator):
+    image, truth = phantom((4, 16, 16))
+    with local_cluster(1, processes=False, protocol="tcp") as cluster, Client(cluster):
+        result = library.segment(da.from_array(image, 8), device="cuda")
+        assert_array_equal(result.labels.compute(), truth)
+    assert result.device == "cuda:0"
 
 
 def test_a_scheduler_that_goes_away(gpums, series, monkeypatch):

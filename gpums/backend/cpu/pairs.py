@@ -18,6 +18,8 @@ _MIN_LOOP_TERMS = 1 << 18  # pairs × dimensions: less never repays compiling th
 
 
 class Pairs(Device):
+    free_pairs = 0
+
     def similarity(self, points: Array, weights: Array, scales: np.ndarray) -> np.ndarray:
         """Σ_j w_j exp(-scale ‖x_j - x_k‖²) at each point x_k, as (batch, scales, points).
 

@@ -49,6 +49,8 @@ WEIGHTED_MEAN_WIDE = Kernel(
 
 
 class Pairs(Device):
+    free_pairs = 1 << 24
+
     def similarity(self, points: Array, weights: Array, scales: np.ndarray) -> np.ndarray:
         points, weights = to_host(points), to_host(weights)
         sets, count, dimensions = points.shape

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpums.backend import Backend
+from gpums.backend import Backend, select_backend
 from gpums.method.bandwidth import CCA
 from gpums.stages.grey.auto import find_classes, in_units, safe_unit
 from gpums.stages.grey.classes import Classes
@@ -44,8 +44,10 @@ def _track(
     used = [index for index, (levels, _) in enumerate(histograms) if len(levels)]
     filled = [histograms[index] for index in used]
     slices = [Slice(*histogram) for histogram in filled]
+    # Each of these small fits depends on the last, so on a GPU each would wait for round trips.
+    host = select_backend("cpu")
     tracks = follow_drift(
-        slices, lambda index: find_classes(backend, *filled[index], bandwidth, None).thresholds
+        slices, lambda index: find_classes(host, *filled[index], bandwidth, None).thresholds
     )
     marks = tracks.values[tracks.reference]
     pool = _pooled(filled, tracks)
