@@ -70,8 +70,8 @@ class Run:
                     draft.keep("model", result.model.to_dict())
                 with phase(f"writing {target}"):
                     record = result.write(output, self.written)
-            if scan.image.unsound and (scan.image.spacing or scan.image.calibration_fault):
-                notes.append(f"no volumes: {scan.image.unsound} (--spacing sets the voxel size)")
+            if scan.image.no_volumes and (scan.image.spacing or scan.image.calibration_fault):
+                notes.append(f"no volumes: {scan.image.no_volumes} (--spacing sets the voxel size)")
             if job.report:
                 result.write_report(job.report, self.command)
             # Among many small planes, looking for a sample would take most of the time.

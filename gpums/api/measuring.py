@@ -170,7 +170,7 @@ def _labels_of(source: "Result | Source", axes: str | None, spacing: GivenSpacin
     if isinstance(source, Result):
         scan = source.scan
         data = align_axes(source.scan_labels, scan.axes.replace("S", ""), scan.label_axes)
-        source = replace(scan.image, data=data, axes=scan.label_axes, notes=())
+        source = replace(scan.image, data=data, axes=scan.label_axes, mask=None, notes=())
     labels = _opened(source, axes, spacing)
     if np.ma.isMaskedArray(labels.data):
         labels = replace(labels, data=labels.data.filled(0))

@@ -183,7 +183,8 @@ class Result:
                 "axes": labels.axes,
                 "shape": list(labels.data.shape),
                 "classes": self._rows,
-                "no_volumes": self.image.unsound,
+                "no_volumes": self.image.no_volumes,
+                "slice_scales": self.image.slice_scales,
                 "sheared": self.image.sheared,
                 "model": self.model.to_dict(),
             }
@@ -252,6 +253,7 @@ class Result:
             steps = zip(space, thinning_steps(tuple(sizes[axis] for axis in space)), strict=True)
             labels = replace(labels, overview=Overview(sizes, dict(steps)))
         along = "".join(axis for axis in TABLE_AXES if scan.sizes.get(axis, 1) > 1)
+        along += "Z" if scan.image.slice_volumes and "Z" in axes else ""
         fitted = (
             self.settings.finds_classes and fitted_counts(self.model, self.fit_letters)[1] == along
         )

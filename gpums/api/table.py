@@ -35,6 +35,10 @@ def class_rows(
     Unless the counted voxels are those of the fit (`own_range`), the outer classes are open-ended.
     """
     size, unit = (image and image.voxel_size) or (None, None)
+    volumes = counts * (size or 0)
+    if image and axes.endswith("Z"):  # its slices differ in volume
+        size, unit, axes = image.slice_volumes[0], image.units.get("X"), axes[:-1]
+        counts, volumes = counts.sum(-2), image.slice_volumes @ counts
     power = len(image.measured_axes) if image else 0
     unit = f"{SYMBOLS.get(unit) or unit or 'unit'}^{power}" if size else None
     names = (image.channel_names if image else ()) or model.channel_names
@@ -48,7 +52,7 @@ def class_rows(
         for number, extent in enumerate(_extents(here.tolist(), own_range)):
             voxels = int(counts[index][number])
             amounts = {"voxels": voxels, "share": voxels / total if total else 0.0}
-            volume = {"volume": size and voxels * size, "unit": unit}
+            volume = {"volume": size and float(volumes[index][number]), "unit": unit}
             rows.append(place | {"class": number + 1} | extent | amounts | volume)
     return rows
 

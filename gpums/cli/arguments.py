@@ -9,7 +9,22 @@ from gpums.base.text import printable
 from gpums.base.version import __version__
 from gpums.cli.list_options import ListOf, Once, OptionalFile, check_strays, paths_of, placed
 
-FORMATS = ("ome.tif", "tif", "ome.zarr", "zarr", "nii.gz", "nii", "png", "npy")
+FORMATS = (
+    "ome.tif",
+    "tif",
+    "ome.zarr",
+    "zarr",
+    "nii.gz",
+    "nii",
+    "png",
+    "npy",
+    "nrrd",
+    "mha",
+    "mhd",
+    "raw",
+    "vti",
+    "h5",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -111,7 +126,7 @@ def _parse_command(
 
 def _segment(parser: argparse.ArgumentParser) -> None:
     parser.usage = "gpums segment IN OUT [options]\n       gpums segment IN... OUTDIR [options]"
-    _paths(parser, "a .tif, .zarr, .nii.gz, .nii, .png or .npy; for a batch, a folder")
+    _paths(parser, ".tif, .zarr, .nii.gz, .png, .npy, .nrrd, .mha, .raw, .vti or .h5; or a folder")
     add = _classes(parser)
     add(
         "--model",

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpums.base.errors import GpumsError
+from gpums.io.writers.units import SYMBOLS
+
+if TYPE_CHECKING:
+    from nibabel import Nifti1Header
 
 AXES = "TCZYXS"
 FLIP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # between NIfTI's coordinates and DICOM's
@@ -37,14 +41,15 @@ class Image:
     nifti_header : nibabel.Nifti1Header or None
         The header of a NIfTI input, for its qform, sform and their codes.
     calibration_fault : str or None
-        Why the file's own calibration gives no one voxel size, such as uneven slice steps.
-    slice_volumes : tuple of float
-        Where slices differ in step or pixel size, a voxel's volume in each slice along Z, in
-        the unit of X cubed. Otherwise empty.
+        Why the file's own calibration gives no voxel size, such as a print resolution.
+    slice_scales : dict
+        For each axis whose step differs between the slices along Z, as it can in DICOM, each
+        slice's step as a multiple of `spacing`.
     padding : float or None
         The value of voxels that hold no measurement.
-    sample_rows : int or None
-        How many rows show the sample, where an electron microscope's data bar lies below them.
+    mask : numpy.ndarray or None
+        False where the file shows no sample, as in an electron microscope's data bar. It has the
+        axes of `data`, and broadcasts against it.
     channel_names : tuple of str
         One for each index along C, or none.
     notes : tuple of str
@@ -59,11 +64,11 @@ class Image:
     units: dict[str, str] = field(default_factory=dict)
     origin: dict[str, float] = field(default_factory=dict)
     affine: np.ndarray | None = None
-    nifti_header: Any = None
+    nifti_header: Nifti1Header | None = None
     calibration_fault: str | None = None
-    slice_volumes: tuple[float, ...] = ()
+    slice_scales: dict[str, tuple[float, ...]] = field(default_factory=dict)
     padding: float | None = None
-    sample_rows: int | None = None
+    mask: np.ndarray | None = None
     channel_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -73,13 +78,6 @@ class Image:
         return dict(zip(self.axes, self.data.shape, strict=True))
 
     @property
-    def mask(self) -> np.ndarray | None:
-        """False where the file says that there is no sample; it broadcasts against `data`."""
-        if self.sample_rows is None:
-            return None
-        return align_axes(np.arange(self.sizes["Y"]) < self.sample_rows, "Y", self.axes)
-
-    @property
     def measured_axes(self) -> str:
         """The axes that a voxel's size spans: a single slice has an area, not a volume."""
         return "".join(a for a in self.axes if a in "YX" or (a == "Z" and self.sizes[a] > 1))
@@ -87,6 +85,18 @@ class Image:
     @property
     def unsound(self) -> str | None:
         """Why there is no one `voxel_size`; None if there is."""
+        if self.no_volumes or not self.slice_scales:
+            return self.no_volumes
+        axis, scales = max(self.slice_scales.items())
+        low, high = (end(scales) * self.spacing[axis] for end in (min, max))
+        what, unit = "slice steps" if axis == "Z" else "pixel sizes", self.units.get(axis)
+        return (
+            f"the {what} are uneven, from {low:.3g} to {high:.3g} {SYMBOLS.get(unit, '')}".strip()
+        )
+
+    @property
+    def no_volumes(self) -> str | None:
+        """Why there is neither a `voxel_size` nor `slice_volumes`; None if there is."""
         if self.calibration_fault:
             return self.calibration_fault
         missing = [axis for axis in self.measured_axes if axis not in self.spacing]
@@ -110,12 +120,19 @@ class Image:
         return float(size), self.units.get("X")
 
     @property
+    def slice_volumes(self) -> tuple[float, ...]:
+        """A voxel's volume in each slice along Z, where they differ, in the unit of X cubed."""
+        if not self.slice_scales or not (mean := replace(self, slice_scales={}).voxel_size):
+            return ()
+        return tuple((mean[0] * np.prod([*self.slice_scales.values()], 0)).tolist())
+
+    @property
     def sheared(self) -> bool:
         """Whether a voxel holds less than the product of its sides."""
-        if not self.voxel_size:
+        if not (size := replace(self, slice_scales={}).voxel_size):
             return False
         sides = np.prod([self.spacing[axis] for axis in self.measured_axes])
-        return not np.isclose(self.voxel_size[0], sides, rtol=1e-4, atol=0)
+        return not np.isclose(size[0], sides, rtol=1e-4, atol=0)
 
     def select_channel(self, channel: int | str) -> Image:
         """Keep one index along C, or else along S, given by its number from 0 or its name."""
@@ -131,9 +148,10 @@ class Image:
         if axis is None:
             return self
         where = (slice(None),) * self.axes.index(axis) + (indices[str(channel)],)
-        return replace(
-            self, data=self.data[where], axes=self.axes.replace(axis, ""), channel_names=()
-        )
+        axes, mask = self.axes.replace(axis, ""), self.mask
+        if mask is not None:
+            mask = mask.take(indices[str(channel)], self.axes.index(axis), mode="clip")
+        return replace(self, data=self.data[where], axes=axes, mask=mask, channel_names=())
 
 
 def align_axes(array: Any, axes: str, target: str) -> Any:

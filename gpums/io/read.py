@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from gpums.base.arrays import Array
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.axes import guess_axes, override_axes
@@ -30,6 +30,7 @@ def read_image(
     spacing: str | Sequence[float] | None = None,
     shape: str | Sequence[int] | None = None,
     dtype: str | None = None,
+    ignore_value: float | None = None,
     lazy: bool = False,
 ) -> Image:
     """Open a file, a folder or glob of slices, or a Zarr store, with its axes and voxel size.
@@ -47,6 +48,8 @@ def read_image(
         have a unit and name their axes: ``"2,0.5,0.5um"``, ``"z=8mm"``.
     shape, dtype : optional
         Read the file as headerless voxels, such as ``"100,512,512"`` and ``"uint16"``.
+    ignore_value : float, optional
+        A value that marks voxels without data. A file may then end in any number of them.
     lazy : bool
         Give a Dask array even where the voxels take 64 MiB or less.
 
@@ -63,13 +66,15 @@ def read_image(
     >>> stack.axes, stack.voxel_size
     ('ZYX', (0.5, 'micrometer'))
     """
-    found = _open(path, Request(None if image is None else str(image), shape, dtype))
+    choice, count = None if image is None else str(image), sum(map(str.isalpha, axes or ""))
+    found = _open(path, Request(choice, shape, dtype, ignore_value, axis_count=count))
+    found = found if found.padding is not None else replace(found, padding=ignore_value)
     found = tidy_calibration(guess_axes(found) if axes is None else override_axes(found, axes))
     found = _as_sound_as_its_input(found)
     return _load(found if spacing is None else override_spacing(found, spacing), lazy)
 
 
-def read_mask(path: str | os.PathLike[str], like: Image) -> Any:
+def read_mask(path: str | os.PathLike[str], like: Image) -> Array:
     """Open a mask, which is true where its file is nonzero, for an image.
 
     Parameters
@@ -109,12 +114,13 @@ def _open(path: str | os.PathLike[str], request: Request) -> Image:
 
 def _as_sound_as_its_input(image: Image) -> Image:
     """Labels have steps in order to overlay their input, also where those give no true volume."""
-    if image.unsound or not (record := read_record(Path(image.path))):
+    if image.no_volumes or not (record := read_record(Path(image.path))):
         return image
     fault = record.get("no_volumes")
     if record.get("sheared") and image.affine is None:
         fault = fault or "its voxels are sheared, and of the label formats only NIfTI keeps that"
-    return replace(image, calibration_fault=fault)
+    scales = {axis: tuple(values) for axis, values in record.get("slice_scales", {}).items()}
+    return replace(image, calibration_fault=fault, slice_scales=scales)
 
 
 def _load(image: Image, lazy: bool) -> Image:

@@ -137,13 +137,11 @@ class Scan:
         )
 
     def as_grey(self) -> "Scan":
-        """Without its colour axis, if it is a grey picture in memory that was saved as RGB."""
-        data = self.data
-        if (
-            "S" not in self.axes
-            or not isinstance(data, np.ndarray)
-            or (data != data[..., :1]).any()
-        ):
+        """Without its colour axis, if it is a grey picture that was saved as RGB."""
+        if not self.axes.endswith("S"):
+            return self
+        middle_row = self.data[tuple(length // 2 for length in self.data.shape[:-2])]
+        if any((part != part[..., :1]).any() for part in (middle_row, self.data)):
             return self
         return self.aligned(self.axes.removesuffix("S"))
 
@@ -184,7 +182,7 @@ def open_scan(source: Source, reading: Reading, lazy: bool = False) -> Scan:
         raise GpumsError("series, shape and dtype say how to read a file, so they need a path")
     if is_path(source):
         spacing = _spatial_steps(reading.spacing)
-        how = {"axes": reading.axes, "shape": reading.shape, "dtype": reading.dtype}
+        how = {name: getattr(reading, name) for name in ("axes", "shape", "dtype", "ignore_value")}
         image = read_image(source, image=reading.series, spacing=spacing, lazy=lazy, **how)  # type: ignore[arg-type]
         return _named_scan(image, reading)
     if isinstance(source, Image):
@@ -303,8 +301,11 @@ def _named_scan(image: Image, reading: Reading, xarray: "DataArray | None" = Non
         known = [(name, str(index)) for index, name in enumerate(image.channel_names)]
         picked = next((pair for pair in known if str(channel) in pair), (str(channel),))
         image = image.select_channel(channel)
+    inside = _mask_over(image, mask)
+    if image.mask is not None:
+        inside = image.mask if inside is None else inside & image.mask
     scan = Scan(
-        *(image, image.axes, image.data, _mask_over(image, mask), image.padding, linked),
+        *(image, image.axes, image.data, inside, image.padding, linked),
         channel=picked,
         xarray=xarray,
         dims=by_letter,

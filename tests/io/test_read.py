@@ -131,8 +131,8 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, name, 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.LIF", b"p\0\0\0", "(LIF): convert it"),
-        ("a.tif", b"ZISRAWFILE", "(CZI): convert it"),
+        ("a.OIR", b"p\0\0\0", "(OIR): convert it"),
+        ("a.tif", b"ZISRAWFILE", "damaged"),
         ("a.tif", b"<html>", "not the .tif file"),
         ("a.txt", b"1 2 3", "no format that gpums reads"),
         ("a.png", b"", "is empty"),

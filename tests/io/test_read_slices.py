@@ -29,8 +29,10 @@ def test_natural_order_in_any_case_among_strays(tmp_path):
         assert image.notes == ("left out, as not named like the slices: mask.tif",)
 
 
-def test_names_without_numbers_sort_alphabetically(tmp_path):
-    check(tmp_path, write(tmp_path, ["a.tif", "B.tif", "c.tif"]), "ZYX")
+def test_names_without_numbers_are_stacked_only_on_request(tmp_path):
+    data = write(tmp_path, ["a.tif", "B.tif", "c.tif"])
+    assert "--axes ZYX" in refusal(tmp_path)
+    check(tmp_path, data, "ZYX", axes="ZYX")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,3 @@ def test_a_grid_of_names_is_not_interleaved_into_slices(tmp_path):
     with pytest.raises(GpumsError, match="--axes"):
         read_image(tmp_path)
     assert read_image(tmp_path, axes="ZCYX").data[:, 1, 0, 0].tolist() == [1, 3, 5, 7]
-
-
-def test_stacking_unrelated_names_is_noted(tmp_path):
-    assert "for a batch" in read_image(numbered_by_value(tmp_path, ["cat", "dog"])).notes[0]

@@ -91,7 +91,7 @@ def test_imagej_signed_data(path):
         ({"resolution": (37.8, 37.8), "resolutionunit": "centimeter"}, "print resolution (96"),
         ({"imagej": True, "resolution": (100, 100), "metadata": {"unit": "inch"}}, "print"),
         ({"ome": True, "metadata": {"PhysicalSizeX": 352.778, "PhysicalSizeY": 352.778}}, "print"),
-        ({"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}, "no Z step"),
+        ({"resolution": (2e4, 2e4), "resolutionunit": "centimeter"}, "no Z step"),
         ({"imagej": True, "resolution": (2, 2), "metadata": {"unit": "pixel"}}, "no voxel size"),
     ],
 )

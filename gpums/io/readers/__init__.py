@@ -1,5 +1,1 @@
-"""One module a format. Its `open_image(path, request)` reads headers only.
-
-The Image that it returns holds a Source as its data, and "?" for each axis that the file
-does not name.
-"""
+"""One module a format, each a `formats.Reader`, and what they share."""

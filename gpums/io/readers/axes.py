@@ -87,5 +87,7 @@ def override_axes(image: Image, axes: str) -> Image:
             origin={a: image.origin[o] for a, o in old_names.items() if o in image.origin},
             affine=None,
             nifti_header=None,
+            slice_scales={},
+            calibration_fault=image.unsound if image.slice_scales else image.calibration_fault,
         )
     return replace(image, axes=axes)

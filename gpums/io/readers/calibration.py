@@ -12,6 +12,8 @@ import numpy as np
 from gpums.base.errors import GpumsError
 from gpums.io.image import FLIP_RAS_LPS, Image
 
+MISSING_SLICES = "slices are missing"
+_FAULTS_ALONG_Z = (MISSING_SLICES, "the file gives no Z step", "the slice steps are uneven")
 METERS = {
     "picometer": 1e-12,
     "angstrom": 1e-10,
@@ -116,8 +118,8 @@ def override_spacing(image: Image, spacing: str | Sequence[float]) -> Image:
             if axis in steps:
                 old = image.spacing.get(axis, 0) * factor or math.hypot(*affine[:3, column])
                 affine[:3, column] *= steps[axis] / old
-    replaced = "Z" in steps or set(steps) >= set(image.measured_axes)
-    cured = image.calibration_fault if replaced else None
+    is_about_z = (image.calibration_fault or "").startswith(_FAULTS_ALONG_Z)
+    replaced = set(steps) >= set("Z" if is_about_z else image.measured_axes)
     return replace(
         image,
         spacing=image.spacing | new,
@@ -126,7 +128,8 @@ def override_spacing(image: Image, spacing: str | Sequence[float]) -> Image:
         affine=affine,
         nifti_header=None,  # its qform and sform hold the old steps
         calibration_fault=None if replaced else image.calibration_fault,
-        notes=tuple(note for note in image.notes if not (cured and note.startswith(cured))),
+        slice_scales={a: scales for a, scales in image.slice_scales.items() if a not in steps},
+        notes=tuple(note for note in image.notes if not ("Z" in steps and "--spacing" in note)),
     )
 
 

@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from gpums.base.arrays import Box
 from gpums.io.readers.gzipped import DEFLATE_EXPANSION, GzipIndex
 from gpums.io.readers.request import require_bytes
-from gpums.io.readers.source import Region, Source, extent, flat_indices
+from gpums.io.readers.source import Source, extent, flat_indices
 
 
 def contiguous_source(
@@ -31,8 +32,9 @@ def contiguous_source(
     end = offset + math.prod(shape) * dtype.itemsize
     require_bytes(path, end, expansion=1 if stream is None else DEFLATE_EXPANSION)
     open_file = partial(path.open, "rb") if stream is None else GzipIndex(path, stream, end).open
+    blank = 0 if stream is None and dtype.kind in "iuf" else None
     read = partial(_read, open_file, offset, shape, dtype)
-    return Source(str(path), shape, dtype, (1,) * len(shape), read)
+    return Source(str(path), shape, dtype, (1,) * len(shape), read, blank=blank)
 
 
 def _read(
@@ -40,7 +42,7 @@ def _read(
     offset: int,
     shape: tuple[int, ...],
     dtype: np.dtype,
-    region: Region,
+    region: Box,
 ) -> np.ndarray:
     block = np.empty(extent(region), dtype)
     with open_file() as file:
@@ -48,7 +50,7 @@ def _read(
     return block
 
 
-def read_box(file: Any, offset: int, shape: Sequence[int], region: Region, out: np.ndarray) -> None:
+def read_box(file: Any, offset: int, shape: Sequence[int], region: Box, out: np.ndarray) -> None:
     """Fill `out` with a box of the array at `offset`, in as few reads as there can be."""
     cut = max((axis for axis, length in enumerate(shape) if out.shape[axis] < length), default=0)
     stride = math.prod(shape[cut + 1 :]) * out.itemsize

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -13,11 +13,12 @@ import numpy as np
 from gpums.base.errors import GpumsError
 from gpums.io.image import FLIP_RAS_LPS, Image
 from gpums.io.readers.dicom_frames import Frame, frame_source, read_frames
-from gpums.io.readers.request import Request, shape_text
-from gpums.io.readers.slices import natural_key
+from gpums.io.readers.request import Request, one_line, shape_text
+from gpums.io.readers.slice_names import natural_key
 
 _SAME_PLACE_MM = 1e-3
 _SAME_DIRECTION = 1e-3
+_KINDS = {"M": "magnitude", "P": "phase", "R": "real", "I": "imaginary"}
 # Positions are rounded in the file, so even steps differ a little.
 _EVEN_STEPS, _ROUNDING_MM = 0.01, 0.011
 
@@ -39,8 +40,9 @@ def open_series(name: Path, files: Sequence[Path], request: Request) -> Image:
         )
     places = _sort_by_place(name, frames)
     repeats = len(places[0])
-    varies_by_echo = len({frame.echo for frame in places[0]}) == repeats
-    lead = {"C" if varies_by_echo else "T": repeats, "Z": len(places)}
+    times = set(Counter(frame.echo for frame in places[0]).values())  # of each echo
+    echoes = repeats // min(times) if len(times) == 1 else 1
+    lead = {"C": echoes, "T": repeats // echoes, "Z": len(places)}
     lead = {axis: length for axis, length in lead.items() if length > 1}
     ordered = [place[repeat] for repeat in range(repeats) for place in places]
     image = frame_source(name, ordered, lead, request)
@@ -52,14 +54,34 @@ def _group(frames: list[Frame]) -> list[list[Frame]]:
     """Split by series, and by orientation, since a scout often shares its series."""
     stacks: dict[str, list[list[Frame]]] = defaultdict(list)
     # Copies of a file count once.
-    for frame in {(f.instance, f.number, f.position, f.index): f for f in frames}.values():
+    for frame in {
+        (f.instance, f.number, f.position, f.index, f.corner): f for f in frames
+    }.values():
         known = stacks[frame.series]
         stack = next((stack for stack in known if _are_parallel(stack[0], frame)), None)
         if stack is None:
             known.append([frame])
         else:
             stack.append(frame)
-    return [stack for known in stacks.values() for stack in known]
+    return [part for known in stacks.values() for stack in known for part in _by_kind(stack)]
+
+
+def _by_kind(stack: list[Frame]) -> list[list[Frame]]:
+    """Magnitude and phase, or water and fat, are separate images of the same places."""
+    kinds = defaultdict(list)
+    for frame in stack:
+        kinds[frame.kind].append(frame)
+    if len({(f.kind, f.position) for f in stack}) == len({f.position for f in stack}):
+        return [stack]
+    shared = set.intersection(*map(set, kinds))
+    names = [[_KINDS.get(word, word).lower() for word in k if word not in shared] for k in kinds]
+    return [
+        [
+            replace(frame, description=one_line(" ".join([frame.description, *name])))
+            for frame in part
+        ]
+        for name, part in zip(map(dict.fromkeys, names), kinds.values(), strict=True)
+    ]
 
 
 def _are_parallel(a: Frame, b: Frame) -> bool:
@@ -96,15 +118,20 @@ def _sort_by_place(name: Path, frames: list[Frame]) -> list[list[Frame]]:
 
 def _add_geometry(image: Image, slices: list[Frame]) -> Image:
     first = slices[0]
-    if first.pixel_spacing is None:
-        return image
+    if first.pixel_spacing is None or not all(frame.pixel_spacing for frame in slices):
+        return replace(image, calibration_fault="its PixelSpacing is missing or zero")
     spacing = dict(zip("YX", first.pixel_spacing, strict=True))
+    ratios = np.divide([frame.pixel_spacing or () for frame in slices], first.pixel_spacing).T
+    if not np.allclose(ratios, 1, 1e-4):
+        scales = dict(zip("YX", map(tuple, ratios.tolist()), strict=True))
+        note = "its slices differ in pixel size; the labels' geometry has that of the first"
+        image = replace(image, slice_scales=scales, notes=(*image.notes, note))
     units = dict.fromkeys("ZYX", "millimeter")
     if first.orientation is None or any(frame.position is None for frame in slices):
         return replace(image, spacing=spacing | {"Z": first.slice_step}, units=units)
     normal = _normal(first.orientation)
     positions = np.array([frame.position for frame in slices])
-    steps = np.diff(positions @ normal)
+    steps = np.diff(depths := positions @ normal)
     # With a tilted gantry the slices shear; the step along the normal is what gives volumes.
     advance = (positions[-1] - positions[0]) / len(steps) if len(steps) else normal
     spacing["Z"] = round(float(advance @ normal), 9)
@@ -114,7 +141,11 @@ def _add_geometry(image: Image, slices: list[Frame]) -> Image:
     affine[:3, 2], affine[:3, 3] = advance, positions[0]
     image = replace(image, spacing=spacing, units=units, affine=FLIP_RAS_LPS @ affine)
     if len(steps) and np.ptp(steps) > max(_EVEN_STEPS * steps.min(), _ROUNDING_MM):
-        fault = f"the slice steps are uneven, from {steps.min():.3g} to {steps.max():.3g} mm"
-        note = f"{fault}; the labels' geometry has the mean step"
-        return replace(image, calibration_fault=fault, notes=(*image.notes, note))
+        # Each slice reaches halfway to its neighbours.
+        scales = image.slice_scales | {"Z": tuple((np.gradient(depths) / spacing["Z"]).tolist())}
+        note = (
+            f"the slice steps are uneven, from {steps.min():.3g} to {steps.max():.3g} mm: volumes "
+            "are summed slice by slice, and the labels' geometry has the mean step; see --spacing"
+        )
+        return replace(image, slice_scales=scales, notes=(*image.notes, note))
     return image

@@ -8,18 +8,27 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
+from gpums.io.labels import box_at
+from gpums.io.readers.dicom_mosaic import mosaic_slices, private_value
+from gpums.io.readers.incomplete import planes_before_blanks
 from gpums.io.readers.request import Request, one_line, reading, require_bytes
-from gpums.io.readers.source import Region, Source, extent, flat_indices
+from gpums.io.readers.source import Source, extent, flat_indices
 from gpums.io.readers.values import MIN_IS_WHITE_NOTE, apply_palette, invert, scale, scaled_dtype
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 _MOST_EXPANSION = 100_000
 _DEFERRED_BYTES = 1024
+_GE_PARTS: dict[object, str] = dict(enumerate(("MAGNITUDE", "PHASE", "REAL", "IMAGINARY")))
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Frame:
     echo: float
     time: int
     is_cine: bool
+    is_packed: bool
     shape: tuple[int, ...]
     dtype: np.dtype
     bits: int
@@ -45,9 +55,11 @@ class Frame:
     orientation: tuple[float, ...] | None
     pixel_spacing: tuple[float, ...] | None
     slice_step: float
+    kind: tuple[str, ...]  # such as magnitude or phase, in the maker's words
+    corner: tuple[int, int] = (0, 0)  # within a mosaic
 
 
-def _pydicom(path: Path) -> Any:
+def _pydicom(path: Path) -> ModuleType:
     return import_extra("pydicom", "dicom", f"reading {path}")
 
 
@@ -65,10 +77,11 @@ def read_frames(path: Path) -> list[Frame]:
         is_packed = syntax is not None and (syntax.is_compressed or syntax.is_deflated)
         size = count * header.Rows * header.Columns * header.BitsAllocated // 8
         require_bytes(path, max(size, count), expansion=_MOST_EXPANSION if is_packed else 1)
-        return [_frame(path, header, index, count) for index in range(count)]
+        frames = [_frame(path, header, index, count, is_packed) for index in range(count)]
+        return mosaic_slices(frames[0], header) if "MOSAIC" in frames[0].kind else frames
 
 
-def _frame(path: Path, header: Any, index: int, count: int) -> Frame:
+def _frame(path: Path, header: Dataset, index: int, count: int, is_packed: bool) -> Frame:
     groups = [
         *header.get("PerFrameFunctionalGroupsSequence", ())[index : index + 1],
         *header.get("SharedFunctionalGroupsSequence", ()),
@@ -92,6 +105,10 @@ def _frame(path: Path, header: Any, index: int, count: int) -> Frame:
     pads = [int(np.array(n).astype(dtype)) for n in (pad, pad_limit) if isinstance(n, int)]
     title = f"series {header.get('SeriesNumber') or ''} {header.get('SeriesDescription') or ''}"
     samples = header.get("SamplesPerPixel", 1)
+    spacing = numbers("PixelMeasuresSequence", "PixelSpacing", 2)
+    kind = find("MRImageFrameTypeSequence", "FrameType") or header.get("ImageType") or ()
+    part = find("MRImageFrameTypeSequence", "ComplexImageComponent")
+    part = part or _GE_PARTS.get(private_value(header, 0x43, "GEMS_PARM_01", 0x2F), "")
     return Frame(
         path=path,
         index=index,
@@ -102,6 +119,7 @@ def _frame(path: Path, header: Any, index: int, count: int) -> Frame:
         echo=float(find("MREchoSequence", "EffectiveEchoTime") or header.get("EchoTime") or 0),
         time=int(header.get("TemporalPositionIdentifier") or 0),
         is_cine="FrameTime" in header or "FrameTimeVector" in header,
+        is_packed=is_packed,
         shape=(header.Rows, header.Columns, *([samples] if samples > 1 else [])),
         dtype=dtype,
         bits=header.get("BitsStored") or header.BitsAllocated,
@@ -113,16 +131,18 @@ def _frame(path: Path, header: Any, index: int, count: int) -> Frame:
         padding=(min(pads), max(pads)) if pads else None,
         position=numbers("PlanePositionSequence", "ImagePositionPatient", 3) if is_placed else None,
         orientation=orientation if orientation and any(orientation) else None,
-        pixel_spacing=numbers("PixelMeasuresSequence", "PixelSpacing", 2),
+        pixel_spacing=spacing if spacing and all(0 < n < math.inf for n in spacing) else None,
         slice_step=abs(float(find("PixelMeasuresSequence", "SpacingBetweenSlices") or 0)),
+        kind=(*([kind] if isinstance(kind, str) else kind), part),
     )
 
 
-def _with_syntax(dataset: Any) -> Any:
+def _with_syntax(dataset: Dataset) -> Dataset:
     """A file without a preamble does not state its encoding, though pydicom has found it."""
     if "TransferSyntaxUID" not in dataset.file_meta:
         is_implicit, _ = dataset.original_encoding
-        dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2" + ("" if is_implicit else ".1")
+        syntax = "1.2.840.10008.1.2" + ("" if is_implicit else ".1")
+        dataset.file_meta.add_new("TransferSyntaxUID", "UI", syntax)
     return dataset
 
 
@@ -137,7 +157,7 @@ def frame_source(name: Path, frames: list[Frame], lead: dict[str, int], request:
         stored = np.array(padded.padding[:1], first.dtype)
         fill = _intensities(stored, padded, inverted, dtype).item()
     shape = (*lead.values(), *first.shape)
-    read = partial(_read, frames, tuple(lead.values()), inverted, dtype, fill)
+    read = partial(_read, frames, tuple(lead.values()), inverted, dtype, fill, request)
     source = Source(str(name), shape, dtype, (1,) * len(lead) + first.shape, read)
     axes = "".join(lead) + "YXS"[: len(first.shape)]
     if first.photometric == "PALETTE COLOR":
@@ -164,7 +184,8 @@ def _read(
     inverted: bool,
     dtype: np.dtype,
     fill: float,
-    region: Region,
+    request: Request,
+    region: Box,
 ) -> np.ndarray:
     block = np.empty(extent(region), dtype)
     within = region[len(lead) :]
@@ -173,15 +194,21 @@ def _read(
     for path, group in groupby(wanted, lambda frame: frame.path):
         in_file = list(group)
         with reading(path):
-            for frame, pixels in zip(in_file, _decode(path, in_file), strict=True):
-                stored, out = pixels[within], next(planes)
+            for frame, pixels in _decode(path, in_file):
+                blank = frame.scaling[1]
+                if not (frame.is_packed or frame.padding or pixels.flat[-1]) and request.doubts(
+                    blank
+                ):
+                    values = _intensities(pixels, frame, False, dtype)
+                    planes_before_blanks(path, values.__getitem__, values.shape, blank)
+                stored, out = pixels[box_at(frame.corner, frame.shape)][within], next(planes)
                 out[...] = _intensities(stored, frame, inverted, dtype)
                 if frame.padding:
                     out[(stored >= frame.padding[0]) & (stored <= frame.padding[1])] = fill
     return block
 
 
-def _decode(path: Path, frames: list[Frame]) -> Iterator[np.ndarray]:
+def _decode(path: Path, frames: list[Frame]) -> Iterator[tuple[Frame, np.ndarray]]:
     from gpums.io.readers import dicom_codecs
 
     pydicom = _pydicom(path)
@@ -190,5 +217,8 @@ def _decode(path: Path, frames: list[Frame]) -> Iterator[np.ndarray]:
     dicom_codecs.register(syntax)
     # From a path pydicom reads only the frames asked for, but it cannot inflate a whole file.
     in_parts = int(dataset.get("NumberOfFrames") or 1) > 1 and not syntax.is_deflated
-    indices = [frame.index for frame in frames]
-    yield from pydicom.pixels.iter_pixels(path if in_parts else dataset, indices=indices)
+    groups = [list(group) for _, group in groupby(frames, lambda frame: frame.index)]
+    indices = [group[0].index for group in groups]
+    decoded = pydicom.pixels.iter_pixels(path if in_parts else dataset, indices=indices)
+    for group, pixels in zip(groups, decoded, strict=True):
+        yield from ((frame, pixels) for frame in group)

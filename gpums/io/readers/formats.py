@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
+from typing import Protocol, cast
 
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
-from gpums.io.readers.gzipped import GZIP_MAGIC, read_start
+from gpums.io.readers.gzipped import GZIP_MAGIC, partner, read_start
 from gpums.io.readers.request import Request, reading
 
 _HEAD_BYTES = 4096
@@ -22,6 +23,8 @@ _SIGNATURES = (
     ("nifti", 344, (b"n+1\0", b"ni1\0")),
     ("nifti", 4, (b"n+2\0", b"ni2\0")),
     ("mrc", 208, b"MAP"),
+    ("czi", 0, b"ZISRAWFILE"),
+    ("nd2", 0, b"\xda\xce\xbe\x0a"),
     ("nrrd", 0, b"NRRD000"),
     ("metaimage", 0, (b"ObjectType =", b"NDims =")),
     ("picture", 0, (b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"BM")),
@@ -33,12 +36,15 @@ SUFFIXES = {
         "png": ".png",
         "picture": ".jpg .jpeg .bmp .gif",
         "npy": ".npy",
-        "hdf5": ".h5 .hdf5 .hdf .he5 .nxs",
+        "hdf5": ".h5 .hdf5 .hdf .he5 .nxs .mnc",
         "nifti": ".nii",
         "mrc": ".mrc .mrcs .map .rec .st .ali .ccp4",
         "dicom": ".dcm .dicom .ima",
         "nrrd": ".nrrd .nhdr",
         "metaimage": ".mha .mhd",
+        "czi": ".czi",
+        "nd2": ".nd2",
+        "lif": ".lif",
         "vgi": ".vgi",
         "vti": ".vti",
         "raw": ".raw .bin .vol",
@@ -46,11 +52,15 @@ SUFFIXES = {
     for suffix in suffixes.split()
 }
 # Old MRC and DICOM files have no signature, and a text header can start with anything.
-_UNSIGNED = ("mrc", "dicom", "raw", "metaimage", "vgi", "vti")
-_VENDOR_SIGNATURES = {b"ZISRAWFILE": ".czi", b"\xda\xce\xbe\x0a": ".nd2"}
-VENDOR_SUFFIXES = frozenset(
-    {".czi", ".nd2", ".lif", ".lof", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".dm3", ".dm4"}
-)
+_UNSIGNED = ("mrc", "dicom", "raw", "metaimage", "vgi", "vti", "lif", "nd2")
+VENDOR_SUFFIXES = (".lof", ".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi", ".dm3", ".dm4")
+
+
+class Reader(Protocol):
+    """A format's module in `readers/`."""
+
+    def open_image(self, path: Path, request: Request) -> Image:
+        """Read the header. The Image has a Source as its data, and "?" for an unnamed axis."""
 
 
 def suffix_of(path: Path) -> str:
@@ -77,9 +87,8 @@ def open_file(path: Path, request: Request) -> Image:
     """Open one file with the reader for its format."""
     with reading(path):
         is_raw = request.shape is not None or request.dtype is not None
-        reader = importlib.import_module(f"{__package__}.{'raw' if is_raw else _reader(path)}")
-        image: Image = reader.open_image(path, request)
-        return image
+        module = importlib.import_module(f"{__package__}.{'raw' if is_raw else _reader(path)}")
+        return cast(Reader, module).open_image(path, request)
 
 
 def _reader(path: Path) -> str:
@@ -89,14 +98,15 @@ def _reader(path: Path) -> str:
     head, suffix = _head(path), suffix_of(path)
     if not head:
         raise GpumsError(f"{path} is empty")
-    suffix = next((s for magic, s in _VENDOR_SIGNATURES.items() if head.startswith(magic)), suffix)
+    if suffix == ".mnc" and head.startswith(b"CDF"):
+        raise GpumsError(f"{path} is in MINC's first format: convert it with mincconvert -2")
     if suffix in VENDOR_SUFFIXES:
         raise GpumsError(
             f"{path} is in a vendor's format ({suffix[1:].upper()}): convert it to OME-TIFF with "
             "Fiji or bfconvert, or to OME-Zarr with bioformats2raw"
         )
     named = SUFFIXES.get(suffix)
-    if suffix == ".img" and path.with_suffix(".hdr").exists():
+    if suffix == ".img" and partner(path, ".hdr").exists():
         return "nifti"
     if head.startswith(GZIP_MAGIC) and named != "raw":
         inner = _signed_reader(read_start(path, _HEAD_BYTES)) or named
@@ -109,5 +119,6 @@ def _reader(path: Path) -> str:
         raise GpumsError(f"{path} is damaged, or is not the {suffix} file that its name says")
     raise GpumsError(
         f"{path} is in no format that gpums reads (TIFF, PNG, JPEG, BMP, GIF, .npy, Zarr, HDF5, "
-        "NIfTI, MRC, DICOM); for headerless data, give --shape and --dtype"
+        "NIfTI, MRC, DICOM, NRRD, MetaImage, CZI, ND2, LIF); for headerless data, give "
+        "--shape and --dtype"
     )

@@ -24,6 +24,15 @@ def gzip_start(path: Path) -> int | None:
         return 0 if file.read(2) == GZIP_MAGIC else None
 
 
+def partner(path: Path, suffix: str) -> Path:
+    """The file of the same name with another suffix. Either of the two may be gzipped."""
+    is_zipped = path.suffix.lower() == ".gz"
+    plain = path.with_suffix("") if is_zipped else path
+    plain = plain.with_suffix(suffix.upper() if plain.suffix.isupper() else suffix)
+    choices = [plain, plain.with_name(plain.name + ".gz")][:: -1 if is_zipped else 1]
+    return next(filter(Path.exists, choices), choices[0])
+
+
 def read_start(path: Path, count: int) -> bytes:
     """The first bytes of a file that may be gzipped."""
     with (open if gzip_start(path) is None else gzip.open)(path, "rb") as file:

@@ -10,8 +10,10 @@ from pathlib import Path
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.formats import SUFFIXES, VENDOR_SUFFIXES, is_dicom, open_file, suffix_of
+from gpums.io.readers.incomplete import without_blank_tail
 from gpums.io.readers.request import Request, reading
-from gpums.io.readers.slices import name_pattern, open_slices
+from gpums.io.readers.slice_names import name_pattern
+from gpums.io.readers.slices import open_slices
 from gpums.io.write import is_store
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(::.*)?://")
@@ -31,7 +33,7 @@ def open_input(name: str, request: Request) -> Image:
         if path.is_dir():
             return _open_folder(path, request)
         if path.exists():
-            return open_file(path, request)
+            return without_blank_tail(open_file(path, request), request)
         if holder := next((p for p in Path(name.replace(":/", "/")).parents if p.is_file()), None):
             raise GpumsError(f"{holder} is a file: choose an image within it with --image")
         if not glob.has_magic(name):
@@ -41,10 +43,9 @@ def open_input(name: str, request: Request) -> Image:
         matches = list(root.glob(_in_any_case(str(path.relative_to(root)))))
         if len(matches) == 1 and matches[0].is_dir():
             return _open_folder(matches[0], request)
-        image = _open_files(path, _visible_files(matches), request)
-        if image is None:
-            raise GpumsError(f"{name} does not exist, and matches no image file")
-        return image
+        if stack := _open_files(path, _visible_files(matches), request):
+            return stack
+        raise GpumsError(f"{name} does not exist, and matches no image file")
 
 
 def _in_any_case(pattern: str) -> str:

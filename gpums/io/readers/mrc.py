@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,10 +22,17 @@ def open_image(path: Path, request: Request) -> Image:
     header = _parse_header(read_start(path, _HEADER_BYTES), mrcfile.dtypes.HEADER_DTYPE)
     shape = mrcfile.utils.data_shape_from_header(header)
     dtype = mrcfile.utils.data_dtype_from_header(header)
-    if dtype == np.int8 and _has_unsigned_bytes(header):
+    stamp, flags = np.frombuffer(header.tobytes(), header.dtype["nx"], 2, _IMOD_STAMP_OFFSET)
+    is_imod = stamp == _IMOD_STAMP
+    # Mode 0 is signed by the standard, and unsigned in what IMOD wrote for many years.
+    if dtype == np.int8 and (not flags & 1 if is_imod else header.dmin >= 0 and header.dmax > 127):
         dtype = np.dtype(np.uint8)
     offset = _HEADER_BYTES + int(header.nsymbt)
     source = contiguous_source(path, offset, shape, dtype, gzip_start(path))
+    if dtype == np.int8 and request.as_mask and header.dmin != -128:
+        source = source.map(_is_neither_zero)
+    elif dtype == np.int8 and (is_imod or request.as_mask):
+        source = source.map(_as_imod_shows)
 
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     stored = "".join("XYZ"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "ZYX"
@@ -52,17 +58,21 @@ def open_image(path: Path, request: Request) -> Image:
     return image
 
 
-def _parse_header(block: bytes, fields: np.dtype) -> Any:
+def _parse_header(block: bytes, fields: np.dtype) -> np.recarray:
     """Many microscopes leave out the byte-order stamp, but the small numbers give it away."""
     header = np.frombuffer(block, fields.newbyteorder("<")).reshape(()).view(np.recarray)
     is_swapped = max(header.mode, header.mapc) > 0xFFFF
     return header.view(fields.newbyteorder(">")).view(np.recarray) if is_swapped else header
 
 
-def _has_unsigned_bytes(header: Any) -> bool:
-    """Mode 0 is signed by the standard, and unsigned in what IMOD wrote for many years."""
-    stamp, flags = np.frombuffer(header.tobytes(), header.dtype["nx"], 2, _IMOD_STAMP_OFFSET)
-    return bool(not flags & 1 if stamp == _IMOD_STAMP else header.dmin >= 0 and header.dmax > 127)
+def _as_imod_shows(values: np.ndarray) -> np.ndarray:
+    """IMOD's bytes run from 0 to 255, and it takes 128 off to store them as signed."""
+    return values.view(np.uint8) ^ np.uint8(128)
+
+
+def _is_neither_zero(values: np.ndarray) -> np.ndarray:
+    """For a mask whose header does not show whether its zero is IMOD's."""
+    return np.asarray((values != 0) & (values != -128))
 
 
 def _oblique_affine(image: Image, angles: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,16 +12,20 @@ from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.readers.calibration import unit_name
 from gpums.io.readers.contiguous import contiguous_source
-from gpums.io.readers.gzipped import gzip_start, read_start
+from gpums.io.readers.formats import suffix_of
+from gpums.io.readers.gzipped import gzip_start, partner, read_start
 from gpums.io.readers.request import Request
 from gpums.io.readers.values import scale, scaled_dtype
 
+if TYPE_CHECKING:
+    from nibabel import Nifti1Header
+
 
 def open_image(path: Path, request: Request) -> Image:
-    header_path = path.with_suffix(".hdr") if path.suffix == ".img" else path
+    header_path = partner(path, ".hdr") if suffix_of(path) == ".img" else path
     header = _read_header(header_path)
     is_pair = header["magic"].item().startswith(b"ni")
-    data_path = path.with_suffix(".img") if is_pair else path
+    data_path = partner(path, ".img") if is_pair else path
     shape, dtype = header.get_data_shape()[::-1], header.get_data_dtype()
     axes = "??CTZYX"[-len(shape) :]
     if dtype.names:  # red, green, blue and perhaps alpha
@@ -55,10 +59,23 @@ def open_image(path: Path, request: Request) -> Image:
         units=units,
         affine=affine,
         nifti_header=header,
+        calibration_fault=_conflict(header, affine),
     )
 
 
-def _read_header(path: Path) -> Any:
+def _conflict(header: Nifti1Header, affine: np.ndarray) -> str | None:
+    """Programs differ in whether they take the voxel size from pixdim or from the sform."""
+    count = 3 if header["dim"][0] > 2 and header["dim"][3] > 1 else 2
+    stated, columns = abs(header["pixdim"][1 : count + 1]), affine[:3, :count]
+    steps, size = np.linalg.norm(columns, axis=0), np.linalg.det(columns.T @ columns) ** 0.5
+    # With a shear, pixdim may hold either the voxel's sides or the distances between its faces.
+    if np.allclose(stated, steps, 1e-3, 0) or np.isclose(stated.prod(), size, 1e-3, 0):
+        return None
+    one, other = ("×".join(f"{step:.4g}" for step in sides) for sides in (stated, steps))
+    return f"the header gives two voxel sizes, {one} in pixdim and {other} in the sform"
+
+
+def _read_header(path: Path) -> Nifti1Header:
     nibabel = import_extra("nibabel", "nifti", f"reading {path}")
     block = read_start(path, nibabel.Nifti2Header.sizeof_hdr)
     for kind in (nibabel.Nifti2Header, nibabel.Nifti1Header):
@@ -67,7 +84,7 @@ def _read_header(path: Path) -> Any:
     raise GpumsError(f"{path} has no NIfTI header")
 
 
-def _units(header: Any) -> tuple[str, str]:
+def _units(header: Nifti1Header) -> tuple[str, str]:
     try:
         length, time = header.get_xyzt_units()
     except KeyError:

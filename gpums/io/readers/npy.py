@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.contiguous import contiguous_source
 from gpums.io.readers.request import Request
-from gpums.io.readers.source import Region, Source
+from gpums.io.readers.source import Source
 
 
 def open_image(path: Path, request: Request) -> Image:
@@ -31,5 +32,5 @@ def open_image(path: Path, request: Request) -> Image:
     return Image(source, "?" * len(shape))
 
 
-def _read_transposed(source: Source, region: Region) -> np.ndarray:
+def _read_transposed(source: Source, region: Box) -> np.ndarray:
     return source.read(region[::-1]).T

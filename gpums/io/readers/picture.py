@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.request import Request, require_bytes
-from gpums.io.readers.source import Region, Source
+from gpums.io.readers.source import Source
 from gpums.io.readers.values import apply_palette
 
 _PLUGINS = {b"\xff": "Jpeg", b"B": "Bmp", b"G": "Gif", b"\x89": "Png"}
@@ -62,7 +63,7 @@ def _palette(picture: Any) -> np.ndarray:
     return np.array(swatch.getpalette("RGB"), np.uint8).reshape(-1, 3)
 
 
-def _read(path: Path, mode: str, turned: bool, region: Region) -> np.ndarray:
+def _read(path: Path, mode: str, turned: bool, region: Box) -> np.ndarray:
     from PIL import ImageOps
 
     with _open(path) as picture:

@@ -9,11 +9,12 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
+from gpums.base.arrays import Box
 from gpums.io.image import Image
 from gpums.io.readers import picture
 from gpums.io.readers.gzipped import DEFLATE_EXPANSION
 from gpums.io.readers.request import Request, require_bytes
-from gpums.io.readers.source import Region, Source
+from gpums.io.readers.source import Source
 
 _PALETTE, _COLOUR_BIT = 3, 2
 
@@ -31,7 +32,7 @@ def open_image(path: Path, request: Request) -> Image:
     return Image(source, "YXS"[: len(shape)])
 
 
-def _read(path: Path, region: Region) -> np.ndarray:
+def _read(path: Path, region: Box) -> np.ndarray:
     pixels = imagecodecs.png_decode(path.read_bytes())
     # Alpha is the last sample, and lies outside the region.
     return (pixels[..., 0] if pixels.ndim > len(region) else pixels)[region]

@@ -13,10 +13,8 @@ from gpums.base.errors import GpumsError
 
 _LISTED_IMAGES = 12
 _is_reading = ContextVar("is_reading", default=False)
-
 # These libraries log what they skip. We check for ourselves, and say it once.
-for _library in ("tifffile", "imagecodecs", "nibabel.global"):
-    logging.getLogger(_library).addFilter(lambda _: not _is_reading.get())
+_TALKATIVE = ("tifffile", "imagecodecs", "nibabel.global", "liffile")
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,18 @@ class Request:
     image: str | None = None
     shape: str | Sequence[int] | None = None
     dtype: str | None = None
+    ignore_value: float | None = None
     as_mask: bool = False
+    axis_count: int = 0  # the length of --axes, if it is given
+    voxels_only: bool = False  # the calibration is not needed
 
-    def choose(self, path: Path | str, images: Sequence[tuple[str, Sequence[int]]]) -> int:
+    def doubts(self, blank: float | None) -> bool:
+        """Whether a run of this value, which zero bytes read as, may be damage."""
+        return not self.as_mask and blank not in (None, self.ignore_value)
+
+    def choose(
+        self, path: Path | str, images: Sequence[tuple[str, Sequence[int]]], hint: str = ""
+    ) -> int:
         """The index of the chosen image, from each one's name and shape."""
         names = [name.strip("/") for name, _ in images]
         if not names:
@@ -48,7 +55,7 @@ class Request:
         )
         more = "; ..." if len(names) > _LISTED_IMAGES else ""
         cause = f"has no single image {choice!r}" if choice else f"holds {len(names)} images"
-        raise GpumsError(one_line(f"{path} {cause}; choose with --image: {listing}{more}"))
+        raise GpumsError(one_line(f"{path} {cause}; choose with --image: {listing}{more}{hint}"))
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -60,9 +67,15 @@ def one_line(text: object) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
 
 
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    return not _is_reading.get()
+
+
 @contextmanager
 def reading(path: Path | str) -> Iterator[None]:
     """Turn whatever a decoder raises into one line that names the file."""
+    for library in _TALKATIVE:
+        logging.getLogger(library).addFilter(_is_not_ours)
     token = _is_reading.set(True)
     try:
         yield

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError
 from gpums.blocks.boxes import block_shape
 from gpums.io.readers.request import reading, shape_text
-
-Region = tuple[slice, ...]
 
 IN_MEMORY_BYTES = 64 << 20
 BLOCK_BYTES = 32 << 20
@@ -30,25 +29,28 @@ class Source:
     """A recipe for reading any box of an array. It can be pickled, and holds no open file.
 
     `grain` is the shape of the smallest part that the file can decode alone. `read` takes a
-    slice with explicit bounds for every axis.
+    slice with explicit bounds for every axis. `blank` is the value that zero bytes in the file
+    read as; it is None for a compressed file, whose decoder notices them.
     """
 
     path: str
     shape: tuple[int, ...]
     dtype: np.dtype
     grain: tuple[int, ...]
-    read: Callable[[Region], np.ndarray]
+    read: Callable[[Box], np.ndarray]
     fortran_order: bool = False
+    blank: float | None = None
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Source:
         """Apply a function of each voxel's value, which may add a last axis."""
-        probe = function(np.zeros(1, self.dtype))
+        probe = function(np.full(1, self.blank or 0, self.dtype))
         return replace(
             self,
             shape=self.shape + probe.shape[1:],
             dtype=probe.dtype,
             grain=self.grain + probe.shape[1:],
             read=partial(_read_mapped, self, function),
+            blank=None if self.blank is None else probe.flat[0].item(),
         )
 
     def first(self, count: int, axis: int) -> Source:
@@ -113,26 +115,26 @@ class _DaskHandle:
     dtype: np.dtype
 
 
-def _read_block(handle: _DaskHandle, region: Region) -> np.ndarray:
+def _read_block(handle: _DaskHandle, region: Box) -> np.ndarray:
     return read_region(handle.source, region)
 
 
-def read_region(source: Source, region: Region) -> np.ndarray:
+def read_region(source: Source, region: Box) -> np.ndarray:
     """Read a box in native byte order; any failure names the file."""
     with reading(source.path):
         block = source.read(region)
         return block.astype(block.dtype.newbyteorder("="), copy=False)
 
 
-def whole(shape: Sequence[int]) -> Region:
+def whole(shape: Sequence[int]) -> Box:
     return tuple(slice(0, length) for length in shape)
 
 
-def extent(region: Region) -> tuple[int, ...]:
+def extent(region: Box) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
 
 
-def flat_indices(shape: Sequence[int], region: Region) -> list[int]:
+def flat_indices(shape: Sequence[int], region: Box) -> list[int]:
     """The C-order index of every element of a box."""
     indices = [0]
     for length, part in zip(shape, region, strict=True):
@@ -141,19 +143,19 @@ def flat_indices(shape: Sequence[int], region: Region) -> list[int]:
 
 
 def _read_mapped(
-    source: Source, function: Callable[[np.ndarray], np.ndarray], region: Region
+    source: Source, function: Callable[[np.ndarray], np.ndarray], region: Box
 ) -> np.ndarray:
     ndim = len(source.shape)
     return function(source.read(region[:ndim]))[(slice(None),) * ndim + region[ndim:]]
 
 
-def _read_first(source: Source, axis: int, region: Region) -> np.ndarray:
+def _read_first(source: Source, axis: int, region: Box) -> np.ndarray:
     # Samples are interleaved, so reading them all is faster than skipping some.
     block = source.read((*region[:axis], slice(0, source.shape[axis]), *region[axis + 1 :]))
     return block[(slice(None),) * axis + (region[axis],)]
 
 
-def _read_kept(source: Source, kept: tuple[int, ...], region: Region) -> np.ndarray:
+def _read_kept(source: Source, kept: tuple[int, ...], region: Box) -> np.ndarray:
     parts = dict(zip(kept, region, strict=True))
     full = tuple(parts.get(axis, slice(0, 1)) for axis in range(len(source.shape)))
     return source.read(full).reshape(extent(region))

@@ -16,10 +16,10 @@ def header_lines(path: Path) -> Iterator[tuple[str, str, str, int]]:
     Sections and keys are in lower case. A section is its {block} and its [name], if any.
     """
     with path.open("rb") as file:
-        lines = file.read(_MOST_BYTES).split(b"\n")
+        lines = file.read(_MOST_BYTES).splitlines(keepends=True)
     block, section, end = "", "", 0
     for raw in lines:
-        end += len(raw) + 1
+        end += len(raw)
         line = raw.decode("utf-8-sig", "replace").strip()
         key, equals, value = line.partition("=")
         if line.startswith("{"):

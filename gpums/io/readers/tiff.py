@@ -15,12 +15,12 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, 
 
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
-from gpums.io.readers import tiff_metadata
+from gpums.io.readers import imagej, sem, tiff_metadata
 from gpums.io.readers.contiguous import contiguous_source
 from gpums.io.readers.request import Request
 from gpums.io.readers.source import Source
 from gpums.io.readers.tiff_pages import paged_source
-from gpums.io.readers.values import MIN_IS_WHITE_NOTE, apply_palette, invert, scale
+from gpums.io.readers.values import MIN_IS_WHITE_NOTE, apply_palette, invert
 
 _PREVIEW_NAMES = ("thumbnail", "label", "macro", "overview", "label image", "macro image")
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
@@ -34,7 +34,10 @@ def open_image(path: Path, request: Request) -> Image:
         images = _images(path, file)
         series = images[request.choose(path, [(s.name, s.shape) for s in images])]
         image = _interpret(path, _stored_image(path, series), series.keyframe, request)
-        return tiff_metadata.describe(image, file, series)
+        if request.voxels_only:
+            return image
+        image = tiff_metadata.describe(image, file, series)
+        return sem.describe(image, file) or image
 
 
 @contextmanager
@@ -52,20 +55,51 @@ def _open(path: Path) -> Iterator[TiffFile]:
 
 def _images(path: Path, file: TiffFile) -> list[TiffPageSeries]:
     """The file's images, without previews and pyramid levels, and known to be whole."""
-    images = file.series
     first = file.pages.first
+    if _ends_in_zeros(file):
+        raise GpumsError(
+            f"{path} is incomplete: it ends in zeros, as after an interrupted copy; copy it again"
+        )
+    images = file.series
     is_imagej_stack = images[0].kind == "imagej" and images[0].dataoffset is not None
     if not is_imagej_stack and _has_broken_chain(file):  # ImageJ lists its pages after the data
         raise GpumsError(f"{path} is truncated: it ends after {len(file.pages)} of its pages")
     claimed = (file.imagej_metadata or {}).get("images", 1) if images[0].kind != "ome" else 1
+    if (file.imagej_metadata or {}).get("channels") == first.samplesperpixel:
+        claimed //= first.samplesperpixel
     if images[0].kind in ("imagej", "shaped"):
-        claimed = images[0].size // max(first.size, 1)
+        count = images[0].size // max(first.size, 1)
+        claimed = max(claimed, count)
+    else:
+        count = len(file.pages)
     if claimed > 1 and _is_extracted_page(file):
         return [TiffPageSeries([first], kind="generic")]
-    if images[0].kind in ("generic", "uniform") and claimed > len(file.pages):
+    if count > 1 and images[0].kind in ("generic", "uniform"):
+        claimed = max(claimed, *np.ravel(first.tags.valueof("PageNumber", 0))[-1:])
+    if claimed > count:
         raise GpumsError(f"{path} is truncated: its header claims {claimed:,} images")
     kept = [series for series in images if not _is_preview(series)] or images
     return _join_pages(kept)
+
+
+def _ends_in_zeros(file: TiffFile) -> bool:
+    """Whether the file ends in zeros that cover a page's tags, or the first page's description."""
+    handle, first = file.filehandle, file.pages.first
+
+    def zeros_at(offset: int, count: int) -> bool:
+        handle.seek(max(offset, 0))
+        return handle.read(count) == bytes(count)
+
+    if not zeros_at(handle.size - 4, 4):
+        return False
+    # No tag has the code 0, and no page is without tags.
+    if zeros_at((file.pages.next_page_offset or 0) - file.tiff.tagsize, 4):
+        return True
+    text, written = first.tags.get("ImageDescription"), first.description
+    is_cut = not written or ("<OME" in written and not first.is_ome)
+    return bool(
+        text and is_cut and text.count > 256 and text.valueoffset + text.count >= handle.size
+    )
 
 
 def _has_broken_chain(file: TiffFile) -> bool:
@@ -120,7 +154,8 @@ def _stored_image(path: Path, series: TiffPageSeries) -> Image:
         between, named = [("Q", series.size // page.size)], []
     shape = (*(length for _, length in between), *page.shaped)
     # Zeiss and MetaMorph files keep channels where others keep colours.
-    sample = "C" if any(axis == "C" for axis, _ in named[len(between) :]) else "S"
+    has_channels = any(axis == "C" for axis, _ in named[len(between) :])
+    sample = "C" if has_channels or imagej.is_composite(page) else "S"
     if page.shaped[0] > 1 and series.kind == "shaped" and '"axes"' not in page.description:
         sample = "Q"  # tifffile itself saves an array of 3 or 4 slices as colour planes
     letters = [axis for axis, _ in between] + [sample, "Z", "Y", "X", sample]
@@ -158,16 +193,15 @@ def _interpret(path: Path, image: Image, page: TiffPage, request: Request) -> Im
     if "S" in axes:
         source, axes = _without_alpha(path, source, axes, page, photometric)
     padding = _no_data_value(page)
-    imagej = page.parent.imagej_metadata or {}
-    if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and "C" not in axes:
+    header = {} if "S" in axes else page.parent.imagej_metadata or {}
+    if measured := imagej.calibrated(source, header, request.as_mask):
+        source, padding = measured, None
+    elif photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and "C" not in axes:
         source, axes = apply_palette(source, axes, page.colormap.T, request)
     elif photometric == PHOTOMETRIC.MINISWHITE and not request.as_mask:
         # Not for masks: ImageJ and tifffile mark theirs min-is-white, and mean nonzero as inside.
         source = source.map(partial(invert, bits=page.bitspersample))
         notes, padding = (*notes, MIN_IS_WHITE_NOTE), None
-    elif (imagej.get("c0"), imagej.get("c1"), source.dtype.str[1:]) == (-32768, 1, "u2"):
-        # ImageJ's way of storing signed 16-bit data.
-        source = source.map(partial(scale, slope=1, intercept=-32768, dtype=np.dtype(np.int16)))
     return replace(image, data=source, axes=axes, notes=notes, padding=padding)
 
 

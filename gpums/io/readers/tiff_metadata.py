@@ -51,14 +51,14 @@ def shared_description(path: Path, file: TiffFile) -> str | None:
 
 def describe(image: Image, file: TiffFile, series: TiffPageSeries) -> Image:
     """Add what the file says of its voxels' size and its channels."""
-    page, origin = series.keyframe, {}
+    page, origin, header = series.keyframe, {}, file.imagej_metadata or {}
     is_stated = True
     if (pixels := _ome_pixels(file, series)) is not None:
         steps = _ome_steps(pixels)
         names = tuple(one_line(c.get("Name", "")) for c in pixels.iterfind("{*}Channel"))
         if all(names) and len(names) == image.sizes.get("C"):
             image = replace(image, channel_names=names)
-    elif (header := file.imagej_metadata) and "unit" in header:
+    elif "unit" in header:
         steps = _imagej_steps(header, page)
         origin = {a: -_number(header.get(f"{a.lower()}origin", 0)) * steps[a][0] for a in steps}
     elif lsm := file.lsm_metadata:
@@ -66,13 +66,21 @@ def describe(image: Image, file: TiffFile, series: TiffPageSeries) -> Image:
     else:
         steps, is_stated = _tag_steps(page, _RESOLUTION_UNITS.get(page.resolutionunit)), False
     step, unit = steps.get("X", (0, None))
+    lacks_z_step = "Z" in steps and "spacing" not in header
     if unit in METERS and step > 0:
         dpi = METERS["inch"] / (step * METERS[unit])
-        is_default = any(math.isclose(dpi, usual, rel_tol=1e-3) for usual in _DEFAULT_DPIS)
-        if is_default or (dpi < _FINEST_PRINT_DPI + 1 and (unit == "inch" or not is_stated)):
+        # A converter gives no Z step, and keeps more digits than a person who types 42.3 µm.
+        is_converted = not steps.get("Z", (0,))[0] > 0 and any(
+            math.isclose(dpi, usual, rel_tol=2e-4) for usual in _DEFAULT_DPIS
+        )
+        if is_converted or (dpi < _FINEST_PRINT_DPI + 1 and (unit == "inch" or not is_stated)):
             steps = {axis: steps[axis] for axis in steps.keys() & {"T"}}
             fault = f"the file gives a print resolution ({dpi:.4g} dpi), not a voxel size"
             image = replace(image, calibration_fault=fault)
+        elif series.kind == "imagej" and lacks_z_step and {"Z", "?"} & set(image.axes):
+            steps["Z"] = (1.0, steps["Z"][1])
+            note = f"the Z step is 1 {steps['Z'][1]}, as ImageJ takes it where none is stated"
+            image = replace(image, notes=(*image.notes, f"{note}; see --spacing"))
     return replace(
         image,
         spacing={axis: step for axis, (step, unit) in steps.items() if unit is not None},
@@ -81,10 +89,10 @@ def describe(image: Image, file: TiffFile, series: TiffPageSeries) -> Image:
     )
 
 
-def _number(value: Any) -> float:
+def _number(value: str | float | None) -> float:
     try:
-        return float(value)
-    except (TypeError, ValueError):
+        return float(value or 0)
+    except ValueError:
         return math.nan
 
 

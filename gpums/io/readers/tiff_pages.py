@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from tifffile import TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError
 from gpums.io.readers.contiguous import read_box
 from gpums.io.readers.request import reading, require_bytes, shape_text
-from gpums.io.readers.source import Region, Source, extent, flat_indices
+from gpums.io.readers.source import Source, extent, flat_indices
 
 # Zstandard on a blank image, the best case of any TIFF codec, stays well below this.
 _MOST_EXPANSION = 100_000
@@ -74,14 +75,16 @@ def paged_source(
     pages = [_locate(page, series.keyframe, layouts) for page in found]
     segments = [page.layout.segment for page in pages if page.counts is not None]
     grain = (1,) * (len(shape) - 5) + max(segments, default=(1,) * 5, key=math.prod)
-    source = Source(
-        str(path), shape, series.dtype, grain, partial(_read, pages, shape, series.dtype)
-    )
+    read = partial(_read, pages, shape, series.dtype)
+    blank = 0 if series.keyframe.compression == 1 and not series.keyframe.is_tiled else None
+    source = Source(str(path), shape, series.dtype, grain, read, blank=blank)
     return source, list(dict.fromkeys(layout.path for layout in layouts.values()))
 
 
-def _locate(page: Any, first: TiffPage, layouts: dict[tuple[str, int], _Layout]) -> _Page:
-    key, handle = page.keyframe, page.parent.filehandle
+def _locate(
+    page: TiffPage | TiffFrame, first: TiffPage, layouts: dict[tuple[str, int], _Layout]
+) -> _Page:
+    key, handle = cast(TiffPage, page.keyframe), page.parent.filehandle
     identity = (handle.path, key.hash)
     if identity not in layouts:
         if (key.shaped, key.dtype) != (first.shaped, first.dtype):
@@ -92,7 +95,7 @@ def _locate(page: Any, first: TiffPage, layouts: dict[tuple[str, int], _Layout])
         tile = (key.tiledepth, key.tilelength, key.tilewidth)
         strip = (1, min(key.rowsperstrip, key.imagelength), key.imagewidth)
         segment = (1, *(tile if key.is_tiled else strip), key.shaped[-1])
-        dtype = key.dtype.newbyteorder(page.parent.byteorder)
+        dtype = np.dtype(key.dtype).newbyteorder(page.parent.byteorder)
         layouts[identity] = _Layout(Path(handle.path), key.offset, dtype, segment, key.nodata)
     layout = layouts[identity]
     offsets, counts = np.array(page.dataoffsets, np.int64), np.array(page.databytecounts, np.int64)
@@ -122,9 +125,7 @@ def _grid(shape: tuple[int, ...], segment: tuple[int, ...]) -> list[int]:
     return [-(-length // step) for length, step in zip(shape, segment, strict=True)]
 
 
-def _read(
-    pages: list[_Page], shape: tuple[int, ...], dtype: np.dtype, region: Region
-) -> np.ndarray:
+def _read(pages: list[_Page], shape: tuple[int, ...], dtype: np.dtype, region: Box) -> np.ndarray:
     block = np.empty(extent(region), dtype)
     wanted = (pages[index] for index in flat_indices(shape[:-5], region[:-5]))
     planes = zip(wanted, block.reshape(-1, *block.shape[-5:]), strict=True)
@@ -145,7 +146,7 @@ def _decode_box(
     page: _Page,
     counts: np.ndarray,
     shape: tuple[int, ...],
-    region: Region,
+    region: Box,
     out: np.ndarray,
 ) -> None:
     layout = page.layout

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import StorePath
 
+from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.readers.axes import axis_letters
 from gpums.io.readers.calibration import unit_name
 from gpums.io.readers.request import Request, one_line
-from gpums.io.readers.source import Region, Source
-from gpums.io.readers.zarr_chunks import check_chunks
+from gpums.io.readers.source import Source
+from gpums.io.readers.zarr_chunks import WholeChunks, check_chunks
 
 
 def open_image(path: Path | str, request: Request) -> Image:
@@ -92,11 +94,14 @@ def _full_resolution(path: Path | str, node: Any) -> Any:
     return array
 
 
-def _open_array(path: Path | str, array: Any, coarser: Any, axes: str) -> Image:
-    notes = check_chunks(path, array, coarser)
-    read = partial(_read, path, array)
+def _open_array(
+    path: Path | str, array: zarr.Array, coarser: zarr.Array | None, axes: str
+) -> Image:
+    place = StorePath(WholeChunks(array.store), array.path)
+    checked = zarr.Array.from_dict(place, array.metadata.to_dict())
+    read = partial(_read, path, checked)
     source = Source(str(path), array.shape, array.dtype, array.chunks, read)
-    return Image(source, axes, files=(str(path),), notes=notes)
+    return check_chunks(Image(source, axes, files=(str(path),)), path, array, coarser)
 
 
 def _open_multiscale(path: Path | str, group: Any) -> Image:
@@ -139,7 +144,7 @@ def _open_multiscale(path: Path | str, group: Any) -> Image:
     )
 
 
-def _read(path: Path | str, array: Any, region: Region) -> np.ndarray:
+def _read(path: Path | str, array: zarr.Array, region: Box) -> np.ndarray:
     if isinstance(path, Path):
         (path / array.path).stat()  # to a worker that cannot see the store, it would look blank
     return np.asarray(array[region])

@@ -34,7 +34,8 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
     shape, image = labels.data.shape, labels.image
     chunk = tuple(map(_chunk_side, labels.axes, labels.block_shape, shape))
     block = tuple(-(-n // side) * side for n, side in zip(labels.block_shape, chunk, strict=True))
-    with replacing(path) as draft, _h5py().File(draft, "w") as file:
+    # HDF5 1.8's layout has checksums, and room for an attribute of any size.
+    with replacing(path) as draft, _h5py().File(draft, "w", libver=("v108", "v108")) as file:
         dataset = file.create_dataset("labels", shape, labels.dtype, chunks=chunk, compression=1)
 
         def receive(start: Start, chunks: list[tuple[Start, bytes]]) -> None:
@@ -50,7 +51,8 @@ def write(path: Path, labels: Labels, describe: Describe) -> None:
         if not image.unsound and (unit := METERS.get(image.units.get("X", ""))):  # for Fiji
             steps = [image.spacing.get(axis, 1) * unit * 1e6 for axis in "ZYX"]
             dataset.attrs["element_size_um"] = steps[0 if "Z" in labels.axes else 1 :]
-        dataset.attrs["gpums"] = json.dumps(describe())
+        # Of fixed length: HDF5 can loop for ever on a damaged string of variable length.
+        dataset.attrs["gpums"] = np.bytes_(json.dumps(describe()))
 
 
 def _chunk_side(axis: str, block: int, whole: int) -> int:
@@ -73,12 +75,10 @@ def _compressed(chunk: Shape, block: np.ndarray, start: Start) -> list[tuple[Sta
     ]
 
 
-def record_text(path: Path) -> str:
-    if not _h5py().is_hdf5(path):
-        return ""
+def record_text(path: Path) -> bytes:
     try:
         with _h5py().File(path, "r") as file:
             # Replacing the file would lose whatever else has been put in it.
-            return str(file["labels"].attrs.get("gpums", "")) if list(file) == ["labels"] else ""
-    except (OSError, KeyError, RuntimeError):  # h5py's words for a damaged file
-        return ""
+            return bytes(file["labels"].attrs["gpums"]) if list(file) == ["labels"] else b""
+    except (OSError, KeyError, RuntimeError):  # damaged, or another program's file
+        return b""

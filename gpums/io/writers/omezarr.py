@@ -36,7 +36,8 @@ def write(draft: StoreDraft, labels: Labels, describe: Describe) -> None:
     labels = labels.aligned("".join(axis for axis in "TCZYX" if axis in labels.axes))
     axes, shape, steps = labels.axes, labels.data.shape, _pyramid(labels.sizes)
     # The reader's blocks may differ in the run that resumes this one.
-    block = tuple(draft.recall("block") or _first_block(shape, labels.block_shape))
+    kept = draft.recall("block")
+    block = tuple(kept or _first_block(shape, labels.block_shape))
     draft.keep("block", block)
 
     def levels_from(first: int, base: Shape, block: Shape) -> list[tuple[ShardedArray, Shape]]:
@@ -54,7 +55,12 @@ def write(draft: StoreDraft, labels: Labels, describe: Describe) -> None:
         return levels
 
     levels = levels_from(0, steps[0], block)
-    labels.each_block(block, partial(_store, levels), None, draft.finished_blocks(), draft.record)
+    done = {
+        start: counts
+        for start, counts in draft.finished_blocks().items()
+        if kept and all(array.holds(_divided(start, step)) for array, step in levels)
+    }
+    labels.each_block(block, partial(_store, levels), None, done, draft.record)
     written = len(levels)
     while written < len(steps):
         below = levels[-1][0]

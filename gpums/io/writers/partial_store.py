@@ -26,15 +26,19 @@ class StoreDraft:
     def recall(self, name: str) -> Any:
         """What the run that this one resumes kept under `name`, or None."""
         path = self.folder / f"{name}.json"
-        return json.loads(path.read_bytes()) if path.exists() else None
+        try:
+            return json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):  # a power cut can leave a file short
+            return None
 
     def record(self, start: Start, counts: Any) -> None:
         with self._journal.open("a") as journal:
             journal.write("\n" + json.dumps([start, counts]))
 
     def finished_blocks(self) -> dict[Start, Any]:
+        """By the journal. Their files may since have been lost."""
         finished = {}
-        for line in self._journal.read_text().splitlines() if self._journal.exists() else []:
+        for line in self._journal.read_bytes().splitlines() if self._journal.exists() else []:
             with suppress(ValueError):  # a run can die within a line
                 start, counts = json.loads(line)
                 finished[tuple(start)] = counts

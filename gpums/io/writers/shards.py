@@ -5,6 +5,7 @@ takes longer than compressing it.
 """
 
 import json
+import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,12 +53,31 @@ class ShardedArray:
         self.path.mkdir(parents=True, exist_ok=True)
         (self.path / "zarr.json").write_text(json.dumps(metadata, indent=1))
 
+    def _shard_path(self, start: Start) -> Path:
+        numbers = (str(at // size) for at, size in zip(start, self.shard, strict=True))
+        return self.path.joinpath("c", *numbers)
+
+    def holds(self, start: Start) -> bool:
+        """Whether the shard at `start` is there and whole."""
+        if not (path := self._shard_path(start)).is_file():
+            return False
+        content = path.read_bytes()
+        index = content[-16 * math.prod(self.shard) // math.prod(self.chunk) - 4 : -4]
+        if not index or content[-4:] != struct.pack("<I", google_crc32c.value(index)):
+            return False
+        try:
+            for offset, length in struct.iter_unpack("<QQ", index):
+                if offset != _ABSENT:
+                    imagecodecs.zstd_decode(content[offset : offset + length])
+        except imagecodecs.ZstdError:
+            return False
+        return True
+
     def write(self, block: np.ndarray, start: Start) -> None:
         """`block` is the part of the shard at `start` that lies within the array."""
         grid = [whole // part for whole, part in zip(self.shard, self.chunk, strict=True)]
         index = np.full((*grid, 2), _ABSENT, "<u8")  # each chunk's offset and length
-        numbers = (str(at // size) for at, size in zip(start, self.shard, strict=True))
-        path = self.path.joinpath("c", *numbers)
+        path = self._shard_path(start)
         path.parent.mkdir(parents=True, exist_ok=True)
         little_endian = block.dtype.newbyteorder("<")
         with replacing(path) as draft, draft.open("wb") as file:
