@@ -18,7 +18,8 @@ from gpums.backend import devices_used
 from gpums.base.errors import GpumsError
 from gpums.base.notes import taking_notes
 from gpums.base.phases import phase
-from gpums.io.write import Record, read_record
+from gpums.io.scan import Scan
+from gpums.io.write import Record, is_store, read_record
 from gpums.model.model import Model
 
 Outcome: TypeAlias = dict[str, Any]  # of one input: what --json prints
@@ -57,9 +58,7 @@ class Run:
             if scan.image.files != (str(Path(source).absolute()),):
                 Inputs(scan.image.files).protect(target)
             self.written.check(output, scan)
-            provenance = provenance_of(scan, settings, self.written)
-            state = digest([input_id(source), provenance.pop("input_state")])
-            same = {"input": state, "settings": digest(provenance)}
+            same = self._resumable_job(scan, source) if is_store(target) else {}
             with output.opened(same, files_of(scan, settings)):
                 draft = output.draft if settings.finds_classes else None
                 saved = draft and draft.recall("model")
@@ -82,6 +81,11 @@ class Run:
             "device": result.device,
             "notes": notes,
         }
+
+    def _resumable_job(self, scan: Scan, source: str) -> dict[str, str]:
+        provenance = provenance_of(scan, self.settings, self.written)
+        state = digest([input_id(source), provenance.pop("input_state")])
+        return {"input": state, "settings": digest(provenance)}
 
     def check_owner(self, job: Job) -> Record | None:
         """The record at a job's target. Another input's labels are neither skipped nor replaced."""

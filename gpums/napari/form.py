@@ -28,21 +28,25 @@ class Form(QWidget):
         self.context.setToolTip("Judge noise and shading by the neighbourhood")
         self.per_time = QCheckBox("Per time point")
         self.per_time.setToolTip("Let the boundaries follow bleaching or drift")
+        self.within = QCheckBox("Within sample")
+        self.within.setToolTip("Leave out the air, tube or resin around the sample")
+        switches = (self.context, self.within, self.per_time)
         form = QFormLayout(self)
         form.setContentsMargins(0, 0, 0, 0)
         form.addRow("Image", self.image)
         form.addRow("Mask", self.mask_layer)
         form.addRow("Classes", row(self.classes, "Axes", self.axes))
-        form.addRow(row(self.context, self.per_time))
+        form.addRow(row(*switches))
         self.image.changed.connect(self.axes.clear)
         self.image.changed.connect(self.image_changed)
-        for signal in (self.classes.valueChanged, self.context.toggled, self.per_time.toggled):
+        for signal in (self.classes.valueChanged, *(switch.toggled for switch in switches)):
             signal.connect(self.option_changed)
 
     def options(self) -> dict[str, Any]:
         return {
             "n_classes": self.classes.value() or None,
             "context": self.context.isChecked() and "auto",
+            "within": "sample" if self.within.isChecked() else None,
             "per_time": self.per_time.isChecked(),
         }
 

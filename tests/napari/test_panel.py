@@ -132,6 +132,15 @@ def test_the_command_repeats_every_change(viewer, panel, segment, wait, choose_f
     assert (labels.data > 0).mean() == pytest.approx(np.pi * 25.5 * 28 / 64 / 72, rel=0.03)
 
 
+def test_within_sample_leaves_out_the_air(viewer, panel, segment):
+    viewer.add_image(np.pad(phases((64, 72), 22) + 1000.0, 20))
+    panel.form.within.setChecked(True)
+    inside = segment().data > 0
+    assert inside[22:-22, 22:-22].all()
+    assert not inside[:18].any()
+    assert "--within sample" in panel.command.toPlainText()
+
+
 def test_masks_are_placed_by_world_coordinates(viewer, panel, segment):
     image = viewer.add_image(STACK, scale=(2, 0.5, 0.5), translate=(0, 10, 0))
     expected = np.zeros(STACK.shape, bool)
