@@ -138,8 +138,8 @@ def outcomes_as_csv(outcomes: Sequence[Outcome]) -> str:
     return as_csv({"file": o["input"]} | row for o in outcomes for row in o.get("classes", ()))
 
 
-def _names(inputs: Any) -> list[str]:
-    names = [inputs] if is_path(inputs) else list(inputs)
+def _names(inputs: PathLike | Iterable[PathLike]) -> list[str]:
+    names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not names or not all(map(is_path, names)):
         raise GpumsError("the inputs must be one or more paths; for an array, use gpums.segment")
     return [os.fspath(name) for name in names]

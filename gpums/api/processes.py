@@ -5,9 +5,12 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from gpums.backend.threads import as_worker, cpu_count
+
+Job = TypeVar("Job")
+Done = TypeVar("Done")
 
 _JOBS_A_PROCESS = 16  # fewer do not repay its start
 _JOBS_A_MESSAGE = 4
@@ -19,7 +22,7 @@ def process_count(jobs: int) -> int:
     return min(cpu_count(), jobs // _JOBS_A_PROCESS)
 
 
-def process_map(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
+def process_map(function: Callable[[Job], Done], jobs: Sequence[Job]) -> Iterator[Done]:
     """Like `map`. `function` must pickle, and must not use a GPU."""
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
@@ -33,7 +36,7 @@ def process_map(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
-def _start(function: Callable[[Any], Any]) -> None:
+def _start(function: Callable[[Job], Done]) -> None:
     global _function
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the batch between files
@@ -47,6 +50,6 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _run(job: Any) -> Any:
+def _run(job: object) -> Any:
     with as_worker():
         return _function(job)

@@ -34,7 +34,7 @@ from gpums.report.charts import bar_edges
 from gpums.report.style import plottable
 from gpums.report.tables import Row
 from gpums.stages.grey.fit import LevelFit
-from gpums.stages.options import Options
+from gpums.stages.options import Options, Spacing
 
 Position = Mapping[str, int]  # an index along each axis, by its letter
 
@@ -233,7 +233,7 @@ class Review:
             segment(mask, thresholds=[0]).save(paths["mask"], overwrite=True, select=2)
 
 
-def _prepared(model: Model, scan: Scan, settings: Settings, spacing: Any = None) -> Voxels:
+def _prepared(model: Model, scan: Scan, settings: Settings, spacing: Spacing = None) -> Voxels:
     return model.prepared(scan.data, scan.mask, scan.ignore_value, settings.options.device, spacing)
 
 

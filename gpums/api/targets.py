@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from gpums.base.errors import GpumsError
 from gpums.io.read import holds_zarr, is_image_file
@@ -108,7 +107,7 @@ def state_of(files: Iterable[str]) -> str:
     return digest(states)
 
 
-def digest(content: Any) -> str:
+def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 

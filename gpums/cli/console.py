@@ -38,7 +38,7 @@ def plain_warnings() -> Iterator[None]:
         warnings.simplefilter("always", GpumsWarning)
         usual = warnings.showwarning
 
-        def show(message: Any, category: type[Warning], *place: Any) -> None:
+        def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
             if not issubclass(category, GpumsWarning):
                 usual(message, category, *place)
             elif is_taking_notes():

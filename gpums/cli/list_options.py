@@ -41,7 +41,13 @@ def _hand_back(arguments: argparse.Namespace, words: Sequence[str]) -> None:
 class Once(argparse.Action):
     """An option that must not be repeated, since one of its values would be dropped."""
 
-    def __call__(self, parser: Any, arguments: Any, value: Any, flag: str | None = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        arguments: argparse.Namespace,
+        value: Any,
+        flag: str | None = None,
+    ) -> None:
         if getattr(arguments, self.dest) is not None:
             parser.error(f"{flag} can be given only once")
         setattr(arguments, self.dest, value)
@@ -50,7 +56,13 @@ class Once(argparse.Action):
 class OptionalFile(argparse.Action):
     """`--csv T.csv` saves, and `--csv` alone prints. It takes `nargs="?"`."""
 
-    def __call__(self, parser: Any, arguments: Any, word: Any, flag: str | None = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        arguments: argparse.Namespace,
+        word: Any,
+        flag: str | None = None,
+    ) -> None:
         if word not in (None, "-") and Path(word).suffix.lower() not in _TABLE_SUFFIXES:
             given_with_equals = not isinstance(word, Word)
             if not given_with_equals:
@@ -74,7 +86,13 @@ class ListOf(argparse.Action):
         super().__init__(nargs="+", **keywords)
         self.fits, self.convert = fits, convert
 
-    def __call__(self, parser: Any, arguments: Any, words: Any, flag: str | None = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        arguments: argparse.Namespace,
+        words: Any,
+        flag: str | None = None,
+    ) -> None:
         more = list(takewhile(self.fits, words[1:]))
         if both := next((word for word in more if Path(word).exists()), None):
             parser.error(
