@@ -62,7 +62,9 @@ def select_backend(device: str, array: object = None, *, heavy: bool = False) ->
         roomy = heavy and not why_unusable() and (gpu := Cuda()).budget >= _ROOMY_BYTES
         return gpu if roomy else Cpu()
     if reason := why_unusable():
-        raise GpumsError(f"device {device!r} is not usable: {reason}")
+        raise GpumsError(
+            f"device {device!r} is not usable: {reason}. Use 'cpu', or see `gpums doctor`"
+        )
     return Cuda(int(device.partition(":")[2]) if ":" in device else home)
 
 

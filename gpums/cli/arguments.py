@@ -25,6 +25,7 @@ FORMATS = (
     "vti",
     "h5",
 )
+_EXAMPLES = {"segment": "scan.tif labels.tif", "fit": "scan.tif model.json"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -115,7 +116,7 @@ def _parse_command(
     if name == "fit" and saves_json and not any(path.lower().endswith(".json") for path in paths):
         paths, arguments.json = [*paths, arguments.json], "-"  # `fit IN --json M.json`
     if len(paths) < 2:
-        parser.error("give an input and an output")
+        parser.error(f"give an input and an output, such as {_EXAMPLES[name]}")
     try:
         check_strays(words, paths)
     except ValueError as error:

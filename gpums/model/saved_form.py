@@ -42,7 +42,7 @@ def from_dict(saved: object) -> dict[str, Any]:
     import msgspec
 
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
-        raise GpumsError("it is not a gpums model")
+        raise GpumsError("it is not a gpums model: give what `gpums fit` saved, or a label file")
     if saved.get("version") not in range(1, FORMAT_VERSION + 1):
         raise GpumsError(
             f"it has format version {saved.get('version')!r}, and this gpums reads up to version "
