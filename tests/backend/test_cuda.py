@@ -25,19 +25,37 @@ def test_cupy_in_cupy_out(cuda, device_name, dtype):
 
 
 def test_the_image_stays_on_the_device_and_every_kernel_takes_part(emulator, cuda):
-    image = cuda.asarray(np.tile(IMAGE.astype("u2"), (40, 1, 1)))
-    gpums.segment(image)
-    histogram_bytes = 8 << 16
-    assert sum(emulator.downloads) - histogram_bytes < image.size / 2
+    downloads = []
+    for copies in (1, 20):
+        emulator.downloads.clear()
+        gpums.segment(cuda.asarray(np.tile(IMAGE.astype("u2"), (copies, 1, 1))), context=False)
+        downloads.append(sum(emulator.downloads))
+    assert downloads[0] == downloads[1]
     for kernel in ("histogram", "similarity", "weighted_mean", "label"):
         assert emulator.launched(kernel)
 
 
-def test_many_slices_take_few_launches(emulator, cuda):
-    image, truth = three_phases((300, 20, 20))
-    labels = gpums.segment(cuda.asarray(image), per_axis=0).labels
-    np.testing.assert_array_equal(labels.get(), truth)
-    assert len(emulator.launches) < 60
+def waits(emulator, image, **options):
+    before = emulator.synchronisations
+    labels = gpums.segment(image, context=False, **options).labels
+    return emulator.synchronisations - before, labels.get()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i4", "f4"])
+def test_the_host_waits_at_most_eight_times(emulator, cuda, dtype):
+    count, labels = waits(emulator, cuda.asarray(IMAGE.astype(dtype)))
+    assert 0 < count <= 8
+    np.testing.assert_array_equal(labels, TRUTH)
+
+
+def test_many_slices_wait_no_more_often_than_few(emulator, cuda):
+    counts = []
+    for slices in (10, 1000):
+        image, truth = three_phases((slices, 20, 20))
+        count, labels = waits(emulator, cuda.asarray(image.astype("u1")), per_axis=0)
+        np.testing.assert_array_equal(labels, truth)
+        counts.append(count)
+    assert counts[1] <= counts[0] <= 8
 
 
 def test_a_host_image_streams_in_pieces(cuda, monkeypatch):
