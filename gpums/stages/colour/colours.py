@@ -10,15 +10,13 @@ import numpy as np
 
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA, Bandwidth
-from gpums.method.points.cells import centroids, distinct, numbered, pooled, thinned
+from gpums.method.points.cells import centroids, numbered, pooled, spread, thinned
 from gpums.method.points.clusters import choose_bandwidth
 from gpums.method.points.modes import find_modes
 from gpums.method.points.nearest import nearest, prototypes
 from gpums.stages.colour.mixtures import without_mixtures
 from gpums.stages.colour.separation import (
-    DEEP,
     covariance,
-    is_flat_topped,
     joined,
     mean,
     members,
@@ -27,15 +25,10 @@ from gpums.stages.colour.separation import (
 )
 
 _POINTS = 2048  # that CCA and mean shift see, as cells or, in many dimensions, as a sample
-_CELLS_A_SIGMA = 2
-_SEEDS_A_SIGMA = 4  # seeds lie closer, because they draw the boundaries
-_SEEDS = 8192
 _FEWEST_SAMPLED = 8
 _STRAY_SHARE = 0.03  # of the smaller of two classes, that prototypes may give to the wrong one
 _PROTOTYPES_A_CLASS = 10
 _FEWEST_TO_JUDGE = 256  # with fewer points no valley is sure, so mean shift alone decides
-_CROWD_POINTS = 8192
-_CROWD_PARTS = 16
 _LEAST_SCATTER = 1e-80  # keeps distances finite
 _LLOYD_STEPS = 12
 _MODE_STEPS = 8
@@ -53,7 +46,9 @@ class Regions(NamedTuple):
 
 
 def colour_bandwidth(backend: Backend, points: np.ndarray, bandwidth: CCA | float) -> Bandwidth:
-    return choose_bandwidth(backend, points, np.ones(len(points)), bandwidth, limit=_POINTS)
+    ones = np.ones(len(points))
+    cells = pooled(points, ones, spread(points, ones) / 6 or 1)  # about σ/2 wide
+    return choose_bandwidth(backend, *cells[:2], bandwidth, limit=_POINTS)
 
 
 def find_colours(
@@ -65,53 +60,26 @@ def find_colours(
         return classes
     if not look:
         return joined(points, classes, grain, least)
-    classes = separated(points, classes, grain, least)
-    for own in members(classes):
-        parts = _crowd(points.take(own, 0), grain, least)
-        classes[own] = np.where(parts > 0, classes.max() + parts, classes[own])
-    return without_mixtures(points, joined(points, classes, grain, least))
+    classes = joined(points, separated(points, classes, grain, least, sigma), grain, least)
+    return without_mixtures(points, classes)
 
 
 def _basins(backend: Backend, points: np.ndarray, sigma: float, least: int) -> np.ndarray:
     """The mode that each point climbs to, or the nearest one that `least` points reach."""
-    seeds = pooled(points, np.ones(len(points)), sigma / _SEEDS_A_SIGMA)
-    cells = pooled(seeds.points, seeds.weights, sigma / _CELLS_A_SIGMA)
-    if len(seeds.points) > _SEEDS:
-        seeds = cells._replace(of_point=cells.of_point[seeds.of_point])
-    sample = thinned(cells.points, cells.weights, _POINTS)
-    starts, weights = sample if len(seeds.points) > _SEEDS else seeds[:2]
-    modes = find_modes(backend, *sample, sigma, starts, company=0.5 / _SEEDS_A_SIGMA)
-    sizes = np.bincount(modes.of_seed + 1, weights)[1:]
-    if sample[0] is not cells.points:  # a lone point of a sparse sample is a mode by chance
+    cells = pooled(points, np.ones(len(points)), sigma / 2)
+    coarse = pooled(cells.points, cells.weights, sigma)  # the kernel smooths this grid away
+    sample = thinned(coarse.points, coarse.weights, _POINTS)
+    sparse = sample[0] is not coarse.points
+    seeds, weights = sample if sparse else cells[:2]
+    modes = find_modes(backend, *sample, sigma, seeds, company=1 / 4)
+    sizes = np.bincount(modes.of_seed, weights)
+    if sparse:  # a lone point of such a sample is a mode by chance
         least = max(least, _FEWEST_SAMPLED * len(points) // _POINTS)
     large = np.flatnonzero((sizes >= least) | (sizes == sizes.max()))
-    basins = np.searchsorted(large, modes.of_seed)
-    strays = ~np.isin(modes.of_seed, large)
-    basins[strays] = nearest(starts[strays], modes.centres[large])
-    if starts is seeds.points:
-        return basins[seeds.of_point]
-    places, owners = prototypes(
-        starts, weights, basins, _STRAY_SHARE, _PROTOTYPES_A_CLASS * len(large)
-    )
+    basins = nearest(modes.centres, modes.centres[large])[modes.of_seed]
+    limit = _PROTOTYPES_A_CLASS * len(large)
+    places, owners = prototypes(seeds, weights, basins, _STRAY_SHARE, limit)
     return numbered(owners[nearest(points, places)])
-
-
-def _crowd(points: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
-    """Phases so many and so close that they overlap along every direction.
-
-    Cut the class into more parts than it has phases, and join those with no deep valley between.
-    """
-    step = -(-len(points) // _CROWD_POINTS)
-    few, whole = points[::step], np.zeros(len(points), np.intp)
-    if len(few) < _FEWEST_TO_JUDGE or not is_flat_topped(few, grain):
-        return whole
-    count = min(
-        _CROWD_PARTS, len(distinct(few[:_FEWEST_TO_JUDGE], np.ones(_FEWEST_TO_JUDGE)).points)
-    )
-    parts = joined(few, with_count(few, whole[::step], count), grain, least, DEEP)
-    if not parts.any():
-        return whole
-    return numbered(nearest(points, centroids(few, np.ones(len(few)), parts).points))
 
 
 def with_count(points: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:

@@ -12,17 +12,23 @@ import numpy as np
 _BINS = 192
 _WIDTHS = (3.0, 6.0, 12.0)  # of the smoothing, in bins; less would make clipping look like a class
 _STEPS_A_WIDTH = 1.5  # at least: hides the comb that rounding, or JPEG's colour transform, leaves
-_SURE = 4.0  # standard errors by which a valley must lie below both peaks
 _NEIGHBOURS = 4
-DEEP = 0.3  # of the lower peak: such a valley parts two phases, whatever the bandwidth says
-_SHALLOW = 0.9  # a dip to this is enough where mean shift has found two modes
-_EMPTY = 0.1  # in a valley this deep the density says little, and mean shift draws no fair boundary
+# The density in a valley that parts two classes, as a share of the lower peak.
+_SHALLOW = 0.9  # where mean shift has found two modes
+_DEEP = 0.3  # within a class that is too narrow for mean shift to look into
+_EMPTY = 0.06  # anywhere: a photograph's broad classes are full of lesser dips
+_NARROW = 2.0  # such a class's root mean square radius, in σ
 
 
 class Valley(NamedTuple):
-    depth: float  # its density, as a share of the lower peak beside it
+    depth: float  # its density, as a share of the lower peak beside it; infinite if there is none
     direction: np.ndarray
-    cut: float
+    cut: float = 0.0
+
+    def parts(self, points: np.ndarray, own: np.ndarray) -> list[np.ndarray]:
+        """The indices `own` of the `points` on each side, unless a side is empty."""
+        above = points @ self.direction > self.cut
+        return [own[~above], own[above]] if above.any() and not above.all() else []
 
 
 def covariance(points: np.ndarray) -> np.ndarray:
@@ -51,28 +57,28 @@ def members(classes: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.bincount(classes).cumsum()[:-1])
 
 
-def separated(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
-    """`classes`, each cut again and again at the deep valleys that it hides."""
+def separated(
+    points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int, sigma: float
+) -> np.ndarray:
+    """`classes`, each cut again and again at the valleys that a kernel of `sigma` hides."""
     pending, classes, count = members(classes), classes.copy(), 0
     while pending:
         own = pending.pop()
         group = points.take(own, 0)
-        valley = None
         if len(own) >= 2 * least:
             valley = _deepest(group, _telling_directions(group, grain), grain, least)
-        if valley is not None and valley.depth <= DEEP:
-            above = group @ valley.direction > valley.cut
-            if above.any() and not above.all():
-                pending += [own[above], own[~above]]
+            narrow = np.trace(covariance(group)) < (_NARROW * sigma) ** 2
+            if valley.depth <= (_DEEP if narrow else _EMPTY) and (
+                parts := valley.parts(group, own)
+            ):
+                pending += parts
                 continue
         classes[own], count = count, count + 1
     return classes
 
 
-def joined(
-    points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int, depth: float = _SHALLOW
-) -> np.ndarray:
-    """`classes`, with neighbours joined where no valley down to `depth` lies between them.
+def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
+    """`classes`, with neighbours joined where no valley lies between them.
 
     Across a nearly empty valley, the boundary moves to its middle.
     """
@@ -85,7 +91,7 @@ def joined(
             if a not in groups or b not in groups or (a, b) in valleys:
                 continue
             valley = _between(points.take(groups[a], 0), points.take(groups[b], 0), grain, least)
-            if valley is not None and valley.depth <= depth:
+            if valley.depth <= _SHALLOW:
                 valleys[a, b] = valley
                 continue
             groups[fresh] = np.concatenate([groups.pop(a), groups.pop(b)])
@@ -94,21 +100,14 @@ def joined(
     for (a, b), valley in reversed(valleys.items()):
         if a in groups and b in groups and valley.depth <= _EMPTY:
             both = np.concatenate([groups[a], groups[b]])
-            above = points.take(both, 0) @ valley.direction > valley.cut
-            if above.any() and not above.all():
-                groups[a], groups[b] = both[~above], both[above]
+            groups[a], groups[b] = valley.parts(points.take(both, 0), both) or (
+                groups[a],
+                groups[b],
+            )
     classes = np.empty_like(classes)
     for number, own in enumerate(groups.values()):
         classes[own] = number
     return classes
-
-
-def is_flat_topped(points: np.ndarray, grain: np.ndarray) -> bool:
-    """Whether Mardia's kurtosis is surely below a Gaussian's, as for a crowd of like phases."""
-    z = whitening(covariance(points), grain).T @ _offsets(points)
-    squares, scatter = (z**2).sum(0), z @ z.T / len(points)
-    gaussian = np.trace(scatter) ** 2 + 2 * (scatter**2).sum()
-    return bool((squares**2).mean() < gaussian - _SURE * np.sqrt(8 * gaussian / len(points)))
 
 
 def _neighbours(centres: dict[int, np.ndarray]) -> list[tuple[int, int]]:
@@ -131,18 +130,20 @@ def _telling_directions(points: np.ndarray, grain: np.ndarray) -> np.ndarray:
     white = whitening(offsets @ offsets.T / len(points), grain)
     z = white.T @ offsets
     weighted = z * (z**2).sum(0)
-    kurtosis_axes = np.linalg.eigh(weighted @ z.T)[1]
-    return np.column_stack([white, white @ kurtosis_axes, white @ weighted.mean(1)])
+    axes = rotated = np.linalg.eigh(weighted @ z.T)[1]
+    few = z[:, :: len(points) // 4096 + 1]
+    for _ in range(6):  # FastICA, for a crowd of phases, whose kurtosis is alike along those axes
+        along = rotated.T @ few
+        rotated = np.linalg.qr(few @ (along * along * along).T / few.shape[1] - 3 * rotated)[0]
+    return white @ np.column_stack([np.eye(len(z)), axes, rotated, weighted.mean(1)])
 
 
-def _between(first: np.ndarray, second: np.ndarray, grain: np.ndarray, least: int) -> Valley | None:
+def _between(first: np.ndarray, second: np.ndarray, grain: np.ndarray, least: int) -> Valley:
     """The valley along Fisher's direction, which leads from `first` to `second`."""
     ends = np.array([mean(first), mean(second)])
     white = whitening(covariance(first) + covariance(second), grain)
     direction = white @ ((ends[1] - ends[0]) @ white)
     low, high = ends @ direction
-    if not high > low:
-        return None
     span = np.array([[low - (high - low) / 2], [high + (high - low) / 2]])
     return _deepest(np.vstack([first, second]), direction[:, None], grain, least, span)
 
@@ -153,7 +154,7 @@ def _deepest(
     grain: np.ndarray,
     least: int,
     span: np.ndarray | None = None,
-) -> Valley | None:
+) -> Valley:
     """The deepest valley that chance does not explain, with `least` points on each side.
 
     With a `span`, only its middle half is searched.
@@ -183,10 +184,11 @@ def _deepest(
     )
     # Such a sum of Gaussians over random points has a variance of its mean over √2.
     errors = (peaks - density) / np.sqrt((peaks + density) / 2**0.5 + 1e-9)
-    depths = np.where(allowed[:, None] & (errors >= _SURE), (density + 1) / (peaks + 1), np.inf)
+    sure = allowed[:, None] & (errors >= (4 if span is None else 3))  # a wider search needs more
+    depths = np.where(sure, (density + 1) / (peaks + 1), np.inf)
     row, scale, place = np.unravel_index(depths.argmin(), depths.shape)
     if (depth := depths[row, scale, place]) == np.inf:
-        return None
+        return Valley(depth, directions[:, row])
     # Blur fills a valley evenly, and then its middle is the fair boundary, not its lowest point.
     floor = density[row, scale, place]
     level = density[row, scale] <= min(2 * floor + 2, (floor + peaks[row, scale, place]) / 2)

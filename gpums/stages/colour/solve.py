@@ -165,7 +165,7 @@ class _Solver:
             return classes
         recut = classes.copy()
         recut[on_line] = classes.max() + 1 + cut[0][0].classes(points[on_line])
-        return max(classes, numbered(recut), key=np.max)
+        return max(numbered(recut), classes, key=np.max)
 
     def _linked(self) -> list[_Found]:
         """Classes found in each run of rows, and numbered alike in all."""

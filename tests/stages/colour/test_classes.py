@@ -255,6 +255,19 @@ def test_a_photograph_keeps_its_main_colours_apart():
     assert helmet < suit < wall
 
 
+@pytest.mark.parametrize("name", ["astronaut", "rocket", "immunohistochemistry"])
+def test_a_photograph_has_as_many_classes_whichever_pixels_are_sampled(name):
+    photo = getattr(data, name)()
+    edits = photo, photo[::-1], photo[1:], photo[:, ::-1]
+    assert len({gpums.fit(each, channel_axis=-1).n_classes for each in edits}) == 1
+
+
+def test_close_phases_are_told_apart_beside_a_far_one():
+    colours = [[60, 60, 60], [75, 75, 70], [200, 40, 150]]
+    image, truth = phantom(colours, np.random.default_rng(0), [0.4, 0.2, 0.4])
+    assert_found(segment(image), truth, 0.95)
+
+
 @pytest.mark.parametrize("dither", [Image.Dither.NONE, Image.Dither.FLOYDSTEINBERG])
 @pytest.mark.parametrize("palette", [Image.Palette.WEB, Image.Palette.ADAPTIVE])
 def test_a_palettes_entries_are_no_classes(palette, dither):
