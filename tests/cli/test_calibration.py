@@ -1,4 +1,6 @@
-"""Labels that are read back give their input's volumes, or none."""
+"""Volumes are true or absent, also for labels that are read back."""
+
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpums.io.read import read_image
 from tests.cli.support import phantom, save
+from tests.io.read_support import write_dicom
 
 
 @pytest.mark.parametrize("name", ["out.tif", "out.zarr", "out.nii.gz"])
@@ -34,3 +37,38 @@ def test_nifti_has_channels_on_its_fifth_axis_and_one_unit_of_length(gpums):
     labels = nibabel.load("out.nii")
     assert_array_equal(labels.dataobj, truth[:, None].T)
     assert_allclose(labels.header.get_zooms()[:3], [0.0005, 0.0005, 0.001])
+
+
+@pytest.mark.parametrize(
+    "command", ["segment in", "segment in --per-slice", "segment in --model m.json"]
+)
+@pytest.mark.parametrize(
+    ("places", "sides", "volumes"),
+    [
+        ([0, 1, 2, 6, 10], [1] * 5, [1, 1, 2.5, 4, 4]),
+        ([0, 2, 4, 6, 8], [1, 1, 1, 2, 2], [2, 2, 2, 8, 8]),
+    ],
+)
+def test_uneven_slices_give_true_volumes(gpums, any_size, command, places, sides, volumes):
+    image, truth = phantom((5, 20, 24))
+    Path("in").mkdir()
+    for plane, z, side in zip(image, places, sides, strict=True):
+        write_dicom(f"in/{z}.dcm", plane, z=z, PixelSpacing=[side, side])
+    gpums("fit in m.json")
+    outcome = gpums.json(command.replace(" in", " in out.nii", 1))
+    expected = [(truth == label).sum((1, 2)) @ volumes for label in (1, 2, 3)]
+    assert_allclose([row["volume"] for row in outcome["classes"]], expected)
+    assert outcome["no_volumes"] is None
+    assert read_image("out.nii").slice_volumes == pytest.approx(volumes)
+
+
+@pytest.mark.parametrize(
+    "command", ["segment rgb.tif o.npy --model m.json", "fit grey.tif rgb.tif o.json"]
+)
+def test_grey_saved_as_rgb_is_grey_at_any_size(gpums, any_size, command):
+    image, truth = phantom((6, 40, 48))
+    save("grey.tif", image)
+    save("rgb.tif", np.stack([image] * 3, -1), "ZYXS")
+    gpums("fit grey.tif m.json")
+    shares = [row["share"] for row in gpums.json(command)["classes"]]
+    assert_allclose(shares, np.bincount(truth.ravel())[1:] / truth.size)

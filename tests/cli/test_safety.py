@@ -179,6 +179,19 @@ def test_resume_does_only_what_is_left(gpums, series, shards_written, monkeypatc
     assert 8 <= len(shards_written) < 20
 
 
+@pytest.mark.parametrize("lost", ["store/0/c/0", "store/1/c/1", "block.json", "model.json"])
+@pytest.mark.parametrize("fate", ["gone", "cut short", "zeros"])
+def test_resume_writes_again_what_was_lost(gpums, series, shards_written, lost, fate):
+    interrupt(gpums, shards_written, "segment in.tif out.zarr")
+    for path in filter(Path.is_file, [DRAFT / lost, *(DRAFT / lost).rglob("*")]):
+        content = path.read_bytes()
+        half = len(content) // 2
+        path.write_bytes(bytes(half) + content[half:] if fate == "zeros" else content[:half])
+        if fate == "gone":
+            path.unlink()
+    assert_finished(gpums.json("segment in.tif out.zarr"), series)
+
+
 def test_resume_refuses_other_work(gpums, series, shards_written):
     interrupt(gpums, shards_written, "segment in.tif out.zarr")
     gpums.refuses("segment in.tif out.zarr --classes 2", "differs in settings")

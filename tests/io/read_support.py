@@ -3,9 +3,15 @@
 import pickle
 from unittest import mock
 
+import h5py
+import mrcfile
+import nibabel
 import numpy as np
+import PIL.Image
 import pydicom
 import pytest
+import tifffile
+from scipy import ndimage
 
 from gpums import GpumsError
 from gpums.io.read import read_image
@@ -15,6 +21,14 @@ from gpums.io.readers import source
 def noise(*shape, dtype=np.uint16, seed=0):
     """Values that differ everywhere, so that a misplaced voxel shows."""
     return np.random.default_rng(seed).integers(1, 120, shape).astype(dtype)
+
+
+def two_phases(shape=(12, 48, 48), seed=0):
+    """A noisy scan, and its true labels."""
+    rng = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(rng.normal(size=shape), 3)
+    bright = field > np.quantile(field, 0.7)
+    return rng.normal(np.where(bright, 9000, 2000), 200).astype("u2"), bright.astype("u1") + 1
 
 
 def check(path, expected, axes, /, **options):
@@ -61,3 +75,43 @@ def dicom_slice(pixels, z=0.0, series="1.2.3", **attributes):
 
 def write_dicom(path, pixels, **options):
     dicom_slice(pixels, **options).save_as(path, enforce_file_format=True)
+
+
+def hdf5_writer(**options):
+    def write(path, data):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("data", data=data, **options)
+
+    return write
+
+
+def write_nifti(path, data, affine=None):
+    nibabel.Nifti1Image(data.T, np.eye(4) if affine is None else affine).to_filename(path)
+
+
+def write_picture(path, data):
+    PIL.Image.fromarray(data[0].astype(np.uint8)).save(path)
+
+
+def tiff_writer(**options):
+    return lambda path, data: tifffile.imwrite(path, data, **options)
+
+
+WRITERS = {
+    "shaped.tif": tiff_writer(),
+    "plain.tif": tiff_writer(metadata=None),
+    "lzw.tif": tiff_writer(metadata=None, compression="lzw"),
+    "tiled.tif": tiff_writer(tile=(16, 16), compression="zlib", bigtiff=True),
+    "imagej.tif": tiff_writer(imagej=True, metadata={"axes": "ZYX"}),
+    "huge-imagej.tif": tiff_writer(imagej=True, truncate=True, metadata={"axes": "ZYX"}),
+    "a.ome.tif": tiff_writer(metadata={"axes": "ZYX"}),
+    "a.png": write_picture,
+    "a.jpg": write_picture,
+    "a.bmp": write_picture,
+    "a.npy": np.save,
+    "a.h5": hdf5_writer(compression="gzip"),
+    "a.nii": write_nifti,
+    "a.nii.gz": write_nifti,
+    "a.mrc": mrcfile.write,
+    "a.dcm": write_dicom,
+}

@@ -4,8 +4,6 @@ import math
 import subprocess
 import sys
 
-import h5py
-import mrcfile
 import nibabel
 import numpy as np
 import PIL.Image
@@ -18,44 +16,7 @@ from gpums import GpumsError
 from gpums.blocks.boxes import block_shape
 from gpums.io.image import Image
 from gpums.io.read import read_image, read_mask
-from tests.io.read_support import check, noise, refusal, write_dicom
-
-
-def write_hdf5(path, data):
-    with h5py.File(path, "w") as file:
-        file.create_dataset("data", data=data, compression="gzip")
-
-
-def write_nifti(path, data, affine=None):
-    nibabel.Nifti1Image(data.T, np.eye(4) if affine is None else affine).to_filename(path)
-
-
-def write_picture(path, data):
-    PIL.Image.fromarray(data[0].astype(np.uint8)).save(path)
-
-
-def tiff_writer(**options):
-    return lambda path, data: tifffile.imwrite(path, data, **options)
-
-
-WRITERS = {
-    "shaped.tif": tiff_writer(),
-    "plain.tif": tiff_writer(metadata=None),
-    "lzw.tif": tiff_writer(metadata=None, compression="lzw"),
-    "tiled.tif": tiff_writer(tile=(16, 16), compression="zlib", bigtiff=True),
-    "imagej.tif": tiff_writer(imagej=True, metadata={"axes": "ZYX"}),
-    "huge-imagej.tif": tiff_writer(imagej=True, truncate=True, metadata={"axes": "ZYX"}),
-    "a.ome.tif": tiff_writer(metadata={"axes": "ZYX"}),
-    "a.png": write_picture,
-    "a.jpg": write_picture,
-    "a.bmp": write_picture,
-    "a.npy": np.save,
-    "a.h5": write_hdf5,
-    "a.nii": write_nifti,
-    "a.nii.gz": write_nifti,
-    "a.mrc": mrcfile.write,
-    "a.dcm": write_dicom,
-}
+from tests.io.read_support import WRITERS, check, noise, refusal, write_nifti
 
 
 @pytest.fixture(params=WRITERS)

@@ -1,4 +1,5 @@
 import shutil
+import struct
 
 import imagecodecs
 import numpy as np
@@ -39,7 +40,7 @@ def test_each_slice_has_its_own_slope(tmp_path):
     assert check(tmp_path, expected, "ZYX").padding is None
 
 
-def test_tilt_shears_voxels_and_uneven_steps_give_no_volume(tmp_path):
+def test_tilt_shears_voxels_and_uneven_steps_give_no_one_size(tmp_path):
     for z in (0, 5, 10, 15):
         tilted = [1, 0, 0, 0, 0.8, -0.6]
         write_dicom(tmp_path / f"{z}.dcm", noise(8, 9), z=z, ImageOrientationPatient=tilted)
@@ -125,3 +126,55 @@ def test_a_bad_slice_is_named_not_skipped(tmp_path):
     for length in (0, 100, 140, 200, 400, len(content) - 10):
         (tmp_path / "IM2").write_bytes(content[:length])
         assert "IM2" in refusal(tmp_path)
+
+
+def csa_header(**entries):
+    """Siemens's own header, with a list of numbers for each name."""
+    content = struct.pack("<4s4xII", b"SV10", len(entries), 77)
+    for name, values in entries.items():
+        content += struct.pack("<64si4s3i", name.encode(), len(values), b"FD", 4, len(values), 77)
+        for value in values:
+            content += struct.pack("<4i8s", 8, 8, 77, 8, str(value).encode())
+    return content
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_mosaics_are_volumes(tmp_path, direction):
+    data = noise(2, 7, 8, 10)
+    for time, volume in enumerate(data):
+        tiles = np.pad(volume, ((0, 2), (0, 0), (0, 0))).reshape(3, 3, 8, 10)
+        kind = {"ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"], "SpacingBetweenSlices": 3}
+        file = dicom_slice(tiles.swapaxes(1, 2).reshape(24, 30), InstanceNumber=time + 1, **kind)
+        file.save_as(tmp_path / f"{time}.dcm", enforce_file_format=True)
+        assert "does not say how many slices" in refusal(tmp_path / f"{time}.dcm")
+        csa = csa_header(NumberOfImagesInMosaic=[7], SliceNormalVector=[0, 0, direction])
+        file.private_block(0x29, "SIEMENS CSA HEADER", create=True).add_new(0x10, "OB", csa)
+        file.save_as(tmp_path / f"{time}.dcm", enforce_file_format=True)
+    image = check(tmp_path, data[:, ::direction], "TZYX")
+    assert image.voxel_size == (pytest.approx(0.375), "millimeter")
+    np.testing.assert_allclose(image.affine[:3, 3], [-12.5, -24, min(18 * direction, 0)])
+
+
+@pytest.mark.parametrize("maker", ["Siemens", "Philips", "GE", "enhanced"])
+def test_magnitude_and_phase_are_two_images(tmp_path, maker):
+    data = noise(2, 3, 8, 9)
+    for part, z in np.ndindex(2, 3):
+        words = {"Siemens": ["MP"[part], "ND"], "Philips": [f"{'MP'[part]}_FFE", "MP"[part], "FFE"]}
+        kind = ["ORIGINAL", "PRIMARY", *words.get(maker, ["OTHER"])]
+        file = dicom_slice(data[part, z], z=z, ImageType=kind)
+        if maker == "GE":
+            file.private_block(0x43, "GEMS_PARM_01", create=True).add_new(0x2F, "SS", part)
+        if maker == "enhanced":
+            file.ComplexImageComponent = ("MAGNITUDE", "PHASE")[part]
+        file.save_as(tmp_path / f"{part}{z}.dcm", enforce_file_format=True)
+    assert "phase (3×8×9)" in refusal(tmp_path)
+    check(tmp_path, data[0], "ZYX", image=0)
+    check(tmp_path, data[1], "ZYX", image="phase")
+
+
+@pytest.mark.parametrize("spacing", [[0, 0], [0.5, 0], None])
+def test_one_slice_without_a_pixel_size_gives_no_volumes(tmp_path, spacing):
+    for z in range(3):
+        write_dicom(tmp_path / f"{z}.dcm", noise(8, 9), z=z, PixelSpacing=[1, 1] if z else spacing)
+    assert read_image(tmp_path).no_volumes == "its PixelSpacing is missing or zero"
+    assert read_image(tmp_path, spacing="2mm").voxel_size == (8, "millimeter")

@@ -4,6 +4,7 @@ import gzip
 import json
 import struct
 import zlib
+from pathlib import Path
 
 import h5py
 import imagecodecs
@@ -14,7 +15,7 @@ import PIL.Image
 import pytest
 import skimage.data
 
-from gpums.io.read import read_image
+from gpums.io.read import read_image, read_mask
 from gpums.io.readers import gzipped
 from tests.io.read_support import check, noise, refusal
 
@@ -225,3 +226,47 @@ def test_mrc_from_old_software(tmp_path):
         file.voxel_size = 1
         file.header.dmin, file.header.dmax, file.header.map = 2, 238, b""
     assert check(tmp_path / "a.rec", data, "ZYX").voxel_size is None
+
+
+@pytest.mark.parametrize("ends", [(".hdr.gz", ".img.gz"), (".hdr", ".img.gz"), (".hdr", ".img")])
+def test_a_pair_opens_from_either_file(tmp_path, ends):
+    data = noise(5, 8, 9)
+    nibabel.Nifti1Pair(data.T, np.diag([1, 1, 2, 1])).to_filename(tmp_path / "b.img")
+    for end in ends:
+        content = (tmp_path / f"b{end[:4]}").read_bytes()
+        (tmp_path / f"a{end}").write_bytes(gzip.compress(content) if "gz" in end else content)
+    for end in ends:
+        assert check(tmp_path / f"a{end}", data, "ZYX").voxel_size == (2, "millimeter")
+
+
+def test_nifti_with_two_voxel_sizes_has_none(tmp_path):
+    file = nibabel.Nifti1Image(noise(9, 8, 5), np.diag([1, 1, 2, 1]))
+    file.header.set_zooms((0.5, 0.5, 2))
+    file.to_filename(tmp_path / "a.nii")
+    assert "0.5×0.5×2 in pixdim and 1×1×2 in the sform" in read_image(tmp_path / "a.nii").unsound
+    assert read_image(tmp_path / "a.nii", spacing="3mm").voxel_size == (
+        pytest.approx(27),
+        "millimeter",
+    )
+
+
+@pytest.mark.parametrize("name", ["small.mnc", "minc2_1_scale.mnc", "minc2_4d.mnc"])
+def test_minc2_reads_as_in_nibabel(name):
+    path = Path(nibabel.__file__).parent / "tests" / "data" / name
+    expected, found = nibabel.load(path), read_image(path, lazy=True)
+    np.testing.assert_allclose(found.data, expected.get_fdata(), 1e-5, 1e-5)
+    np.testing.assert_allclose(found.affine[:, [2, 1, 0, 3]], expected.affine)
+
+
+@pytest.mark.parametrize(("flags", "offset"), [(1, 128), (0, 0), (None, 0)])
+@pytest.mark.parametrize("top", [1, 255])
+def test_imod_bytes_are_as_imod_shows_them(tmp_path, flags, offset, top):
+    shown = (noise(5, 8, 9) > 60) * np.uint8(top)
+    mrcfile.write(tmp_path / "a.mrc", (shown - np.uint8(offset)).view(np.int8))
+    if flags is not None:
+        with (tmp_path / "a.mrc").open("r+b") as file:
+            file.seek(152)
+            file.write(np.array([1146047817, flags], "<i4").tobytes())
+        check(tmp_path / "a.mrc", shown, "ZYX")
+    mask = read_mask(tmp_path / "a.mrc", read_image(tmp_path / "a.mrc"))
+    np.testing.assert_array_equal(mask, shown > 0)

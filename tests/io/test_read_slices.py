@@ -115,3 +115,101 @@ def test_a_grid_of_names_is_not_interleaved_into_slices(tmp_path):
     with pytest.raises(GpumsError, match="--axes"):
         read_image(tmp_path)
     assert read_image(tmp_path, axes="ZCYX").data[:, 1, 0, 0].tolist() == [1, 3, 5, 7]
+
+
+@pytest.mark.parametrize(
+    ("template", "lengths", "axes"),
+    [
+        ("r01c02f03p{0:02}-ch{1}sk1fk1fl1", (6, 2), "ZC"),  # Opera
+        ("r01c02f03p{0:02}-ch{1}sk{2}fk1fl1", (3, 2, 4), "ZCT"),
+        ("P_C03_T{0:04}F001L01A{2:02}Z{1:02}C{2:02}", (2, 5, 3), "TZC"),  # Yokogawa
+        ("P_C03_T0001F001L01A{1:02}Z{0:02}C{1:02}", (5, 2), "ZC"),
+        ("Series004_z{0:03}_ch{1:02}", (5, 2), "ZC"),  # Leica
+        ("a_w{0}_s1_t{1}", (2, 5), "CT"),  # MetaMorph
+        ("img_channel{0:03}_position000_time{1:09}_z{2:03}", (2, 3, 4), "CTZ"),  # Micro-Manager
+        ("scan_2024-03-01_rec{0:08}", (12,), "Z"),
+        ("sample{0:03}", (12,), "Z"),
+        ("slice{0}", (3,), "Z"),
+        ("core 7 ({0})", (12,), "Z"),
+    ],
+)
+def test_instruments_names_give_the_axes(tmp_path, template, lengths, axes):
+    names = [template.format(*np.add(index, 1)) + ".tif" for index in np.ndindex(lengths)]
+    check(tmp_path, write(tmp_path, names).reshape(*lengths, 8, 9), axes + "YX")
+    if len(lengths) > 1:
+        (tmp_path / names[3]).unlink()
+        assert "missing" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("template", ["cells_{}", "cells_{}nm", "Ex{}_cells", "cells_w{}"])
+@pytest.mark.parametrize("lasers", [(405, 488, 561), (488, 640)])
+def test_wavelengths_are_channels(tmp_path, template, lasers):
+    check(tmp_path, write(tmp_path, [template.format(n) + ".tif" for n in lasers]), "CYX")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "sample{0}_{1:04}",
+        "rock_{0}_slice{1}",
+        "s{0}_{1:03}",
+        "r01c0{0}f01p{1:02}-ch1sk1fk1fl1",
+        "r01c01f0{0}p{1:02}-ch1sk1fk1fl1",
+        "P_C0{0}_T0001F001L01A01Z{1:02}C01",
+        "P_C03_T0001F00{0}L01A01Z{1:02}C01",
+    ],
+)
+@pytest.mark.parametrize("depths", [(12, 12), (12, 10)])
+def test_two_samples_in_one_folder_are_two_images(tmp_path, template, depths):
+    names = [template.format(n, z + 1) + ".tif" for n in (1, 2) for z in range(depths[n - 1])]
+    data = write(tmp_path, names)
+    assert "holds 2 images; choose with --image" in refusal(tmp_path)
+    check(tmp_path, data[12:], "ZYX", image=1)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "r0{0}c0{1}f01p01-ch1sk1fk1fl1",
+        "r01c0{0}f01p01-ch1sk1fk1fl1",
+        "r01c01f0{0}p01-ch{1}sk1fk1fl1",
+        "P_C0{0}_T0001F001L01A01Z01C01",
+        "plate_A0{0}_s{1}_w1",
+        "plate_A01_s{0}_w{1}",
+        "plate_B0{0}_w{1}",
+        "mouse{0}",
+        "tile_x00{0}_y00{1}",
+    ],
+)
+def test_wells_and_fields_are_not_slices_or_channels(tmp_path, template):
+    write(tmp_path, {template.format(a, b) + ".tif" for a in (1, 2, 3) for b in (1, 2)})
+    assert "--image" in refusal(tmp_path)
+
+
+SKYSCAN_LOG = """[System]
+Scanner=SkyScan1272
+[Acquisition]
+Camera Pixel Size (um)=7.4
+Image Pixel Size (um)=4.500000
+[Reconstruction]
+Section to Section Step=1
+Result Image Width (pixels)=9
+Result Image Height (pixels)=8
+Pixel Size (um)=9.00012
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "spacing"),
+    [
+        ("", "", (9.00012,) * 3),
+        ("9.00012", "9,5", (9.5,) * 3),
+        ("Step=1", "Step=2", (18.00024, 9.00012, 9.00012)),
+        ("Width (pixels)=9", "Width (pixels)=18", ()),
+    ],
+)
+def test_a_skyscan_log_gives_the_voxel_size(tmp_path, old, new, spacing):
+    names = [f"bone_rec{z:08}.tif" for z in range(20, 25)]
+    data = write(tmp_path, [*names, "bone_rec_spr.tif"])[:-1]
+    (tmp_path / "bone_rec.log").write_text(SKYSCAN_LOG.replace(old, new), newline="\r\n")
+    assert tuple(check(tmp_path, data, "ZYX").spacing.values()) == spacing

@@ -268,3 +268,46 @@ def test_an_absurd_size_is_refused_before_reading(path, options):
         struct.pack_into("<I", content, place, 2_000_000)
     path.write_bytes(content)
     assert "a.tif is truncated or its header is wrong" in refusal(path, lazy=True)
+
+
+@pytest.mark.parametrize("size", [42.3, 25400 / 600, 25400 / 300])
+@pytest.mark.parametrize("axes", ["ZYX", "YX"])
+def test_a_size_in_ome_xml_is_no_print_resolution(path, size, axes):
+    sizes = {f"PhysicalSize{axis}": size for axis in axes}
+    tifffile.imwrite(
+        path, noise(*(5, 8, 9)[-len(axes) :]), ome=True, metadata={"axes": axes} | sizes
+    )
+    assert read_image(path).voxel_size == (pytest.approx(size ** len(axes)), "micrometer")
+
+
+def test_imagej_leaves_out_a_z_step_of_1(path):
+    header = {"axes": "ZYX", "unit": "um"}
+    tifffile.imwrite(path, noise(5, 8, 9), imagej=True, resolution=(2, 2), metadata=header)
+    assert read_image(path).voxel_size == (0.25, "micrometer")
+    assert read_image(path, spacing="z=3").notes == ()
+
+
+@pytest.mark.parametrize(
+    ("header", "function"),
+    [
+        ({"cf": 0, "c0": -1000, "c1": 0.5}, lambda x: x / 2 - 1000),
+        ({"cf": 0, "c0": 255, "c1": -1}, lambda x: 255 - x),
+        ({"cf": 1, "c0": 1, "c1": 2, "c2": 3}, lambda x: 1 + 2 * x + 3 * x**2),
+        ({"cf": 4, "c0": 2, "c1": 0.01}, lambda x: 2 * np.exp(x / 100)),
+        ({"cf": 21}, lambda x: np.log10(255 / x)),
+    ],
+)
+def test_imagej_values_are_calibrated(path, header, function):
+    data = noise(8, 9, dtype=np.uint8)
+    tifffile.imwrite(path, data, imagej=True, metadata=header | {"vunit": "HU"})
+    np.testing.assert_allclose(read_image(path).data, function(data.astype(float)), 1e-6)
+
+
+@pytest.mark.parametrize("planar", [False, True])
+@pytest.mark.parametrize("slices", [1, 5])
+def test_an_imagej_composite_has_channels_however_it_is_stored(path, planar, slices):
+    data = noise(slices, *((3, 8, 9) if planar else (8, 9, 3)))
+    header = f"ImageJ=1.54f\nimages={3 * slices}\nchannels=3\nslices={slices}\nmode=composite\n"
+    layout = {"photometric": "rgb", "planarconfig": 1 + planar}
+    tifffile.imwrite(path, data, description=header, metadata=None, **layout)
+    check(path, data.squeeze(), "Z" * (slices > 1) + ("CYX" if planar else "YXC"))

@@ -18,7 +18,7 @@ from gpums.base.errors import GpumsError, import_extra
 from gpums.io.image import Image
 from gpums.io.labels import box_at
 from gpums.io.readers.dicom_mosaic import mosaic_slices, private_value
-from gpums.io.readers.incomplete import planes_before_blanks
+from gpums.io.readers.incomplete import cut_short, stops_within_a_row
 from gpums.io.readers.request import Request, one_line, reading, require_bytes
 from gpums.io.readers.source import Source, extent, flat_indices
 from gpums.io.readers.values import MIN_IS_WHITE_NOTE, apply_palette, invert, scale, scaled_dtype
@@ -158,7 +158,9 @@ def frame_source(name: Path, frames: list[Frame], lead: dict[str, int], request:
         fill = _intensities(stored, padded, inverted, dtype).item()
     shape = (*lead.values(), *first.shape)
     read = partial(_read, frames, tuple(lead.values()), inverted, dtype, fill, request)
-    source = Source(str(name), shape, dtype, (1,) * len(lead) + first.shape, read)
+    is_one_run = not (first.is_packed or inverted) and first.path == frames[-1].path
+    blank = first.scaling[1] if is_one_run and lead else None
+    source = Source(str(name), shape, dtype, (1,) * len(lead) + first.shape, read, blank=blank)
     axes = "".join(lead) + "YXS"[: len(first.shape)]
     if first.photometric == "PALETTE COLOR":
         source, axes = apply_palette(source, axes, _palette(first), request)
@@ -196,11 +198,8 @@ def _read(
         with reading(path):
             for frame, pixels in _decode(path, in_file):
                 blank = frame.scaling[1]
-                if not (frame.is_packed or frame.padding or pixels.flat[-1]) and request.doubts(
-                    blank
-                ):
-                    values = _intensities(pixels, frame, False, dtype)
-                    planes_before_blanks(path, values.__getitem__, values.shape, blank)
+                if not frame.is_packed and request.doubts(blank) and stops_within_a_row(pixels, 0):
+                    raise cut_short(path, blank)
                 stored, out = pixels[box_at(frame.corner, frame.shape)][within], next(planes)
                 out[...] = _intensities(stored, frame, inverted, dtype)
                 if frame.padding:

@@ -18,14 +18,12 @@ from gpums.io.labels import box_at
 from gpums.io.readers import minc
 from gpums.io.readers.axes import axis_letters
 from gpums.io.readers.contiguous import contiguous_source
-from gpums.io.readers.incomplete import with_unwritten
+from gpums.io.readers.incomplete import spread, with_unwritten
 from gpums.io.readers.request import Request
 from gpums.io.readers.source import Source
 
 if TYPE_CHECKING:
     import h5py
-
-_SAMPLED_CHUNKS = 8
 
 
 def _open(path: Path) -> h5py.File:
@@ -59,8 +57,9 @@ def _check_chunks(image: Image, dataset: h5py.Dataset) -> Image:
     grid = [-(-length // step) for length, step in zip(dataset.shape, dataset.chunks, strict=True)]
     total, count = math.prod(grid), dataset.id.get_num_chunks()
     if count >= total:
-        return image if dataset.compression else replace(image, data=replace(image.data, blank=0))
-    numbers = sorted(set(np.linspace(0, count - 1, _SAMPLED_CHUNKS).astype(int).tolist()))
+        is_checked = dataset.compression == "gzip"  # others store what they cannot shrink as it is
+        return image if is_checked else replace(image, data=replace(image.data, blank=0))
+    numbers = spread(range(count))
     written = [box_at(dataset.id.get_chunk_info(n).chunk_offset, dataset.chunks) for n in numbers]
     fill = dataset.fillvalue.item()
     image = replace(image, data=replace(image.data, blank=fill))

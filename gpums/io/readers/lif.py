@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,7 +55,8 @@ def open_image(path: Path, request: Request) -> Image:
                 microns[axis] = abs(float(fields["Length"])) * metres * 1e6 / (steps - 1)
         read = partial(_read_frames, path, number, place)
         sizes, frame = own_sizes(series.sizes), series.frames.frame_shape
-        return framed_image(path, sizes, frame, series.dtype, read, microns, ())
+        image = framed_image(path, sizes, frame, series.dtype, read, microns, ())
+    return replace(image, data=replace(image.data, blank=0))
 
 
 def _read_frames(
@@ -62,5 +64,10 @@ def _read_frames(
 ) -> Iterator[np.ndarray]:
     with _open(path) as file:
         series = file.images[number]
-        for place in places:
-            yield series.frame(**chosen, **place)[box]  # type: ignore[attr-defined]
+        # Rows of RGB are padded, which liffile allows for only when it reads a whole series.
+        whole = series.asarray() if series.memory_block.size > series.nbytes else None
+        for place in (chosen | place for place in places):
+            if whole is None:
+                yield series.frame(**place)[box]  # type: ignore[attr-defined]
+            else:
+                yield whole[tuple(place.get(name, slice(None)) for name in series.sizes)][box]

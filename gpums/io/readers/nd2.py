@@ -40,8 +40,11 @@ def open_image(path: Path, request: Request) -> Image:
     frame = tuple(length for name, length in sizes.items() if name not in loops)
     microns = {}
     for volume in (channel.volume for channel in channels[:1]):
-        stated = zip("XYZ", volume.axesCalibration, volume.axesCalibrated, strict=True)
-        microns = {axis: step for axis, step, is_calibrated in stated if is_calibrated}
+        microns = {
+            axis: volume.axesCalibration[n]
+            for n, axis in enumerate("XYZ")
+            if volume.axesCalibrated[n] and volume.axesInterpretation[n] == "distance"
+        }
     read = partial(_read_frames, path, loops, [*images.values()][choice], frame)
     names = [channel.channel.name for channel in channels]
     return framed_image(path, sizes, frame, dtype, read, microns, names)

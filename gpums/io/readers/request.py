@@ -45,6 +45,9 @@ class Request:
         choice = (self.image or "").strip("/")
         if choice and names.count(choice) == 1:
             return names.index(choice)
+        having = [index for index, name in enumerate(names) if choice in name.split()]
+        if len(having) == 1 and not choice.isdecimal():
+            return having[0]
         # Where images are named by numbers, a position would be mistaken for a name.
         numbered = not any(name.isdecimal() for name in names)
         if numbered and choice.isdecimal() and int(choice) < len(names):

@@ -35,7 +35,7 @@ _LETTERS = {
     for word in words.split()
 }
 _PLACES = ("pos", "position", "site", "field", "fov", "tile", "xy", "stage", "scene")
-_SUBJECTS = ("sample", "specimen", "well", "subject", "sub")
+_SUBJECTS = ("sample", "specimen", "well", "subject", "sub", "patient", "mouse", "animal")
 _SAME_SUFFIX = {".tiff": ".tif", ".jpeg": ".jpg"}
 _LISTED = 5
 
@@ -196,7 +196,8 @@ def grid_of(files: list[Path]) -> Grid:
         which = " and ".join(f"{f.word}{n:g}" for f, n in zip(fields, absent, strict=True))
         raise GpumsError(
             f"{files[0].parent} is missing files, such as that for {which}: the numbers in their "
-            f"names make {shape_text(shape)}, and there are {len(files)}"
+            f"names make {shape_text(shape)}, and there are {len(files)}. Restore them, or give a "
+            "pattern that matches a full set"
         )
     counted = [field.levels for field in fields if field.is_whole and field.letter != "C"]
     gaps = first_few([gap for levels in counted for gap in _gaps(levels)])

@@ -14,7 +14,7 @@ from gpums.io.image import Image
 from gpums.io.readers import skyscan
 from gpums.io.readers.calibration import MISSING_SLICES
 from gpums.io.readers.formats import open_file
-from gpums.io.readers.incomplete import planes_before_blanks, without_blank_tail
+from gpums.io.readers.incomplete import cut_short, stops_within_a_row, without_blank_tail
 from gpums.io.readers.request import Request, reading, shape_text
 from gpums.io.readers.slice_names import (
     Grid,
@@ -137,7 +137,7 @@ def _read(
     block = np.empty(extent(box), dtype.newbyteorder("="))
     indices, within = flat_indices(lead, box[: len(lead)]), box[len(lead) :]
     for index, out in zip(indices, block.reshape(-1, *extent(within)), strict=True):
-        plane = open_file(Path(files[index]), request).data
+        plane = (image := open_file(Path(files[index]), request)).data
         if (plane.shape, plane.dtype.newbyteorder("=")) != (shape, block.dtype):
             raise GpumsError(
                 f"{files[index]} is {shape_text(plane.shape)} {plane.dtype.name}, and the first "
@@ -145,7 +145,10 @@ def _read(
             )
         with reading(files[index]):
             out[...] = plane.read(within)
-            if out.flat[-1] == plane.blank and request.doubts(plane.blank):
-                read = out.__getitem__ if out.shape == shape else plane.read
-                planes_before_blanks(files[index], read, shape, plane.blank)
+            if out.flat[-1] != plane.blank or not request.doubts(plane.blank):
+                continue
+            if out.shape != shape or image.axes not in ("YX", "YXS"):
+                without_blank_tail(image, request)
+            elif stops_within_a_row(out, plane.blank):
+                raise cut_short(files[index], plane.blank)
     return block

@@ -93,7 +93,8 @@ def _ends_in_zeros(file: TiffFile) -> bool:
     if not zeros_at(handle.size - 4, 4):
         return False
     # No tag has the code 0, and no page is without tags.
-    if zeros_at((file.pages.next_page_offset or 0) - file.tiff.tagsize, 4):
+    last, pointer = file.pages[-1], file.pages.next_page_offset or 0
+    if zeros_at(pointer - file.tiff.tagsize, 4) or zeros_at(last.offset, file.tiff.tagnosize):
         return True
     text, written = first.tags.get("ImageDescription"), first.description
     is_cut = not written or ("<OME" in written and not first.is_ome)

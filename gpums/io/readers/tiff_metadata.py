@@ -20,7 +20,7 @@ Steps = dict[str, tuple[float, str | None]]
 
 _FINEST_PRINT_DPI = 1200
 # Converters turn these into a "pixel size" in any unit.
-_DEFAULT_DPIS = (72, 96, 150, 300, 600)
+_SCREEN_DPIS, _PRINT_DPIS = (72, 96), (150, 300, 600)
 _RESOLUTION_UNITS: dict[int, str] = {
     RESUNIT.INCH: "inch",
     RESUNIT.CENTIMETER: "centimeter",
@@ -71,7 +71,8 @@ def describe(image: Image, file: TiffFile, series: TiffPageSeries) -> Image:
         dpi = METERS["inch"] / (step * METERS[unit])
         # A converter gives no Z step, and keeps more digits than a person who types 42.3 µm.
         is_converted = not steps.get("Z", (0,))[0] > 0 and any(
-            math.isclose(dpi, usual, rel_tol=2e-4) for usual in _DEFAULT_DPIS
+            math.isclose(dpi, usual, rel_tol=2e-4)
+            for usual in _SCREEN_DPIS + _PRINT_DPIS * (pixels is None)
         )
         if is_converted or (dpi < _FINEST_PRINT_DPI + 1 and (unit == "inch" or not is_stated)):
             steps = {axis: steps[axis] for axis in steps.keys() & {"T"}}

@@ -76,7 +76,7 @@ def paged_source(
     segments = [page.layout.segment for page in pages if page.counts is not None]
     grain = (1,) * (len(shape) - 5) + max(segments, default=(1,) * 5, key=math.prod)
     read = partial(_read, pages, shape, series.dtype)
-    blank = 0 if series.keyframe.compression == 1 and not series.keyframe.is_tiled else None
+    blank = 0 if series.keyframe.compression == 1 else None
     source = Source(str(path), shape, series.dtype, grain, read, blank=blank)
     return source, list(dict.fromkeys(layout.path for layout in layouts.values()))
 

@@ -19,7 +19,7 @@ from gpums.base.arrays import Shape
 from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.labels import box_at
-from gpums.io.readers.incomplete import with_unwritten
+from gpums.io.readers.incomplete import spread, with_unwritten
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 4096, 32
 _FEW = 32
@@ -57,7 +57,7 @@ def check_chunks(
     missing = [index for index in sample if not found[index]]
     if len(missing) == count and (count == total or _is_bare(path, array)):
         raise GpumsError(f"{path} is incomplete: its array has metadata and no chunks")
-    for index in _few(missing):
+    for index in spread(missing, _FEW):
         if coarser is not None and _shows_data(array, coarser, index, stored):
             raise GpumsError(
                 f"{path} is incomplete: chunk {array.path}/{key(index)} is missing, "
@@ -65,7 +65,7 @@ def check_chunks(
             )
     if array.shards and isinstance(path, Path) and not missing:
         stored, found = array.chunks, {}
-        for index in _few(sample):
+        for index in spread(sample, _FEW):
             found |= _chunks_in_shard(path / array.path / key(index), array, index)
     if all(found.values()):
         return image
@@ -73,10 +73,6 @@ def check_chunks(
     kind = "chunks" if count == total and len(found) >= total else "sampled chunks"
     what = f"{len(found) - len(written)} of {len(found)} {kind} are not stored"
     return with_unwritten(image, np.asarray(array.fill_value or 0).item(), written, what)
-
-
-def _few(indices: list[Shape]) -> list[Shape]:
-    return indices[::-1][:: -(-len(indices) // _FEW) or 1]
 
 
 def _unravel(flat: int, grid: list[int]) -> Shape:
