@@ -64,6 +64,12 @@ def open_scans(
 
 def fit_scans(scans: Sequence[Scan], settings: Settings) -> tuple[Model, list[Voxels]]:
     """One model for all the scans, and their voxels as its fits see them."""
+    model, prepared = fit_uncounted(scans, settings)
+    return model.counted(prepared), prepared
+
+
+def fit_uncounted(scans: Sequence[Scan], settings: Settings) -> tuple[Model, list[Voxels]]:
+    """`fit_scans`, for a caller that counts the voxels as it labels them."""
     if settings.model:
         raise GpumsError("a model is fitted already: use it with segment or model.apply")
     if len(scans) > 1 and len({scan.ignore_value for scan in scans}) > 1:

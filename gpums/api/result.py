@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from gpums.api.fitting import fit_scans
+from gpums.api.fitting import fit_uncounted
 from gpums.api.reports import device_name, write_report
 from gpums.api.saving import Output, on_host
 from gpums.api.selection import Selection, mode_dtype, selection_parts, with_modes, with_selection
@@ -77,8 +77,8 @@ class Result:
                     device=device,
                 )
             else:
-                model, (prepared,) = fit_scans([scan], settings)
-                labels = model.label(prepared)
+                model, (prepared,) = fit_uncounted([scan], settings)
+                model, labels = model.labelled(prepared)
         return cls(scan.restored(labels), model, scan, labels, settings, notes, set(devices))
 
     def __repr__(self) -> str:

@@ -138,7 +138,7 @@ class Review:
                 return None
             levels, counts = plottable(fit.histogram.levels()), fit.histogram.counts
             edges = bar_edges(levels, counts, plottable(fit.thresholds))
-            name = "prepared value" if self.model.preparation else "value"
+            name = "prepared value" if self.model.changes_values else "value"
             bars = np.histogram(levels, edges, weights=counts)[0]
             return Bars(edges, bars, plottable(fit.thresholds), name)
         if self.colours is None or not len(self.colours):
@@ -213,7 +213,7 @@ class Review:
         files, model = {}, self.model
         if self.mask_id:
             files["mask"] = f"{self.name}_mask_{self.mask_id}.ome.tif"
-        is_plain = len(model.fits) == 1 and not model.preparation and model.n_classes > 1
+        is_plain = len(model.fits) == 1 and not model.uses_neighbours and model.n_classes > 1
         if self.settings.model and not (is_plain and model.thresholds is not None):
             files["model"] = f"{self.name}_model_{digest(model.to_dict())[:6]}.json"
         return files

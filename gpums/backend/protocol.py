@@ -13,7 +13,7 @@ from gpums.backend.runs import ObjectPrimitives
 from gpums.backend.threads import Item, Outcome
 from gpums.backend.types import Cuts, Piece, Shifted, Windows
 from gpums.backend.window import FilterWindow
-from gpums.base.arrays import MemoryArray
+from gpums.base.arrays import Box, MemoryArray
 
 
 class Backend(ObjectPrimitives, Protocol):
@@ -102,3 +102,22 @@ class Backend(ObjectPrimitives, Protocol):
         tolerance: float,
     ) -> MemoryArray:
         """How far the mean-shift filter moves each voxel's value."""
+
+    def smooth(self, values: MemoryArray, weights: np.ndarray, core: Box) -> MemoryArray:
+        """The `core` of float32 (frames, z, y, x), with `weights` at each distance on each axis.
+
+        A neighbour that is NaN or outside counts as the voxel itself.
+        """
+
+    def remove_rims(
+        self,
+        labels: MemoryArray,
+        values: MemoryArray,
+        modes: np.ndarray,
+        removable: np.ndarray,
+        radius: int,
+    ) -> MemoryArray:
+        """New labels, as (frames, z, y, x). `modes` and `removable` are indexed by label.
+
+        A voxel between a darker and a brighter class, `radius` away, joins the one nearer in value.
+        """

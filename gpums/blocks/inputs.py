@@ -51,7 +51,7 @@ def voxels_of(
     if shown is not None:
         shown = _aligned_mask(shown, image.shape, channel_axis)
         inside = shown if inside is None else _both(inside, shown)
-    ignore = _stored(ignore_value, image.dtype)
+    ignore = stored_value(ignore_value, image.dtype)
     return Voxels(image, inside, ignore, fit_axes, channel_axis, device)
 
 
@@ -181,7 +181,7 @@ def _aligned_mask(mask: Array, shape: Shape, channel_axis: int | None) -> Array:
     return mask[(slice(None),) * channel_axis + (None,)]
 
 
-def _stored(value: float | None, dtype: np.dtype) -> np.generic | None:
+def stored_value(value: float | None, dtype: np.dtype) -> np.generic | None:
     """`value` as the image stores it, or None if no usable voxel can have it."""
     if value is None:
         return None

@@ -21,7 +21,6 @@ def run(arguments: Namespace) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     image.write_bytes(sample)
     words = ["segment", str(image), str(labels), "--report", str(report)]
-    words += ["--background-radius", "50"]  # the coins are lit unevenly
     words += ["--device", arguments.device] * (arguments.device != "auto")
     job = parse(words + ["--overwrite"] * repeated)
     print(f"$ {job.line}")

@@ -83,7 +83,7 @@ def _in_channel_order(model: "Model", scan: Scan) -> "Model":
 def _on_axes(model: "Model", scan: Scan) -> tuple["Model", Scan]:
     # A preparation lines up with the last axes, so it must find all its own, or T could pass for Z.
     spatial = "".join(axis for axis in model.axes or "" if axis in "TZYX")
-    scan = scan.aligned(in_order(scan.axes + spatial)) if model.preparation else scan
+    scan = scan.aligned(in_order(scan.axes + spatial)) if model.uses_neighbours else scan
     model = replace(
         model,
         fit_axes=tuple(scan.axes.index(axis) for axis in model.fit_letters),

@@ -30,6 +30,11 @@ from gpums.stages.grey.fit import LevelFit
 from gpums.stages.options import Spacing
 from gpums.stages.pipeline import Fit
 from gpums.stages.prepare import apply_steps
+from gpums.stages.prepare.background import Background
+from gpums.stages.prepare.denoise import Denoise
+from gpums.stages.prepare.per_channel import Each
+from gpums.stages.refine.fit import needs_labelling, refinements_of
+from gpums.stages.refine.labelling import Labelling
 from gpums.stages.stage import Step
 
 _FAR_SHARE = 0.05  # of the voxels, more than half the fitted range outside it, is worth a warning
@@ -108,7 +113,23 @@ class Model:
     @property
     def decisions(self) -> list[str]:
         """What is done to an image besides its division into classes, a line each."""
-        return [line for step in self.preparation for line in step.decisions()]
+        lines = [line for step in self.preparation for line in step.decisions()]
+        for index, refinement in enumerate(refinements_of(self.fits)):
+            name = (*self.channel_names[index:], index)[0]
+            prefix = f"channel {name}: " if len(self.fits) > 1 else ""
+            lines += [prefix + line for line in refinement.decisions]
+        return lines
+
+    @property
+    def changes_values(self) -> bool:
+        """Whether the thresholds are compared with other values than the image's own."""
+        changed = any(refinement.changes_values for refinement in refinements_of(self.fits))
+        return changed or any(isinstance(s, Background | Denoise | Each) for s in self.preparation)
+
+    @property
+    def uses_neighbours(self) -> bool:
+        """Whether anything but a voxel's own value and the classes decides its label."""
+        return bool(self.preparation) or any(r.changes_labels for r in refinements_of(self.fits))
 
     @property
     def fit_letters(self) -> str:
@@ -250,6 +271,31 @@ class Model:
         """The labels of voxels that are checked and prepared already."""
         fits: Any = self.fits
         return fits[0].label(fits, voxels, np.min_scalar_type(self.n_classes))
+
+    def values(self, voxels: Voxels) -> Array:
+        """What the thresholds are compared with, for voxels that are checked and prepared."""
+        if not any(refinement.changes_values for refinement in refinements_of(self.fits)):
+            return voxels.image
+        return Labelling(self.fits, voxels).values()
+
+    def counted(self, sources: Sequence[Voxels]) -> "Model":
+        """With exact counts of the prepared `sources`, where the fit could only estimate them."""
+        if not needs_labelling(self.fits):
+            return self
+        return self.with_counts(np.sum([Labelling(self.fits, s).counts() for s in sources], 0))
+
+    def labelled(self, voxels: Voxels) -> tuple["Model", Array]:
+        """`counted` and `label` together, which for an image in memory is one pass."""
+        if not needs_labelling(self.fits):
+            return self, self.label(voxels)
+        labels, counts = Labelling(self.fits, voxels).labels_and_counts()
+        return self.with_counts(counts), labels
+
+    def with_counts(self, counts: np.ndarray) -> "Model":
+        """`counts` has a row for each fit, and a column for each label from 0."""
+        pairs = zip(self.fits, counts, strict=True)
+        fits = (replace(fit, counts=row[1 : 1 + len(fit.counts)]) for fit, row in pairs)
+        return replace(self, fits=tuple(fits))
 
     def prepared(
         self,

@@ -14,7 +14,7 @@ from gpums.stages.pipeline import FITS, STEPS
 from gpums.stages.saved import from_saved, to_saved
 
 FORMAT = "gpums-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Saved: TypeAlias = dict[str, Any]
 

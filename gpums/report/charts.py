@@ -33,7 +33,7 @@ def draw_fit(figure: FigureBase, scene: Scene, cuts: list[Cut]) -> None:
     panels = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
     where = describe({axis: scene.position[axis] for axis in scene.fit_axes})
     where = where and f", {where}"
-    name = "prepared value" if scene.model.preparation else "value"
+    name = "prepared value" if scene.model.changes_values else "value"
     if isinstance(fit, LevelFit):
         histogram = fit.histogram
         if histogram is None:

@@ -57,10 +57,10 @@ class Scene:
     ) -> "Scene":
         values = image = as_array(image, "image")
         has_histogram = getattr(model.fits[0], "histogram", None) is not None
-        if labels is None or (model.preparation and not has_histogram):
+        if labels is None or (model.changes_values and not has_histogram):
             voxels = model.prepared(image, mask, None, device)
             labels = model.label(voxels) if labels is None else labels
-            values = image if has_histogram else voxels.image
+            values = image if has_histogram else model.values(voxels)
         names = _axis_names(image.ndim, model.channel_axis, axes)
         middle = {name: size // 2 for name, size in zip(names, image.shape, strict=True)}
         middle.pop("S", None)
@@ -105,7 +105,7 @@ class Scene:
             return box
         block = dict(zip(sizes, self.labels.chunksize, strict=True))
         block_bytes = math.prod(block.values()) * self.image.nbytes / self.labels.size
-        margins = 8 if self.model.preparation else 1  # it reads each block's neighbours too
+        margins = 8 if self.model.uses_neighbours else 1  # it reads each block's neighbours too
         affordable = max(READ_BYTES / margins / block_bytes, 1)
 
         def touched(axis: str) -> int:

@@ -52,6 +52,10 @@ class Options:
             raise GpumsError("boundaries='valleys' gives a class for each mode, so drop n_classes")
 
     @property
+    def uses_context(self) -> bool:
+        return self.context == "auto" and self.boundaries == "auto" and self.thresholds is None
+
+    @property
     def fit_axes(self) -> tuple[int, ...]:
         """The axes that index the fits, the independent one first."""
         linked = self.per_axis if isinstance(self.per_axis, Sequence) else [self.per_axis]

@@ -90,8 +90,9 @@ def test_values_far_from_ordinary(image, boundaries, device):
 )
 def test_far_padding_costs_the_rest_no_resolution(image, padding):
     padded = np.pad(image, ((4, 4), (0, 0), (0, 0)), constant_values=padding)
-    expected = np.pad(TRUTH, ((4, 4), (0, 0), (0, 0))) + 1
+    expected = np.pad(TRUTH, ((4, 4), (0, 0), (0, 0)))
     np.testing.assert_array_equal(gpums.segment(padded).labels, expected)
+    np.testing.assert_array_equal(gpums.segment(padded, context=False).labels, expected + 1)
 
 
 @pytest.mark.parametrize("share", [1e-4, 0.02, 0.3])

@@ -229,7 +229,7 @@ def test_bad_grammar_gets_one_line(gpums, line):
 
 
 def test_a_program_fault_is_not_hidden(gpums, stack, monkeypatch):
-    monkeypatch.setattr("gpums.api.result.fit_scans", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("gpums.api.result.fit_uncounted", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         gpums("segment in.tif out.tif")
 

@@ -5,7 +5,8 @@ from gpums.backend.cpu.levels import Levels
 from gpums.backend.cpu.neighbourhood import Neighbourhood
 from gpums.backend.cpu.objects import Objects
 from gpums.backend.cpu.pairs import Pairs
+from gpums.backend.cpu.refine import Refine
 
 
-class Cpu(Levels, Pairs, Channels, Neighbourhood, Objects):
+class Cpu(Levels, Pairs, Channels, Neighbourhood, Objects, Refine):
     """The CPU backend."""

@@ -5,7 +5,8 @@ from gpums.backend.cuda.levels import Levels
 from gpums.backend.cuda.neighbourhood import Neighbourhood
 from gpums.backend.cuda.objects import Objects
 from gpums.backend.cuda.pairs import Pairs
+from gpums.backend.cuda.refine import Refine
 
 
-class Cuda(Levels, Pairs, Channels, Neighbourhood, Objects):
+class Cuda(Levels, Pairs, Channels, Neighbourhood, Objects, Refine):
     """The GPU backend."""

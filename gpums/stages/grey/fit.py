@@ -58,9 +58,9 @@ class LevelFit(Provenance):
     @staticmethod
     def label(fits: Sequence["LevelFit"], voxels: Voxels, dtype: np.dtype) -> Array:
         if is_float16(voxels) and dtype == np.uint8:
-            cuts = _cuts(fits, np.dtype(np.float16), dtype)
+            cuts = cuts_of(fits, np.dtype(np.float16), dtype)
             return bit_patterns(voxels).label(partial(_label_piece, cuts, voxels.ignore), dtype)
-        cuts = _cuts(fits, voxels.dtype, dtype)
+        cuts = cuts_of(fits, voxels.dtype, dtype)
         return voxels.label(partial(_label_piece, cuts, voxels.ignore), dtype)
 
 
@@ -79,7 +79,7 @@ def threshold_array(values: Any) -> np.ndarray:
     return floats
 
 
-def _cuts(fits: Sequence[LevelFit], dtype: np.dtype, label_dtype: np.dtype) -> Cuts:
+def cuts_of(fits: Sequence[LevelFit], dtype: np.dtype, label_dtype: np.dtype) -> Cuts:
     """Each threshold as the largest value of `dtype` that does not exceed it."""
     limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     lowest, highest = (dtype.type(end).item() for end in (limits.min, limits.max))

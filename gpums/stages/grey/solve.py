@@ -30,7 +30,7 @@ def fit_levels(sources: Sequence[Voxels], options: Options) -> list[LevelFit]:
         return [
             fit
             for start in range(0, len(histograms), size)
-            for fit in _fit_group(backend, histograms[start : start + size], options, dtype)
+            for fit in fit_group(backend, histograms[start : start + size], options, dtype)
         ]
 
 
@@ -44,7 +44,7 @@ def nothing_usable(voxels: Voxels) -> GpumsError:
     return GpumsError(f"there is nothing to segment: every voxel is {every}")
 
 
-def _fit_group(
+def fit_group(
     backend: Backend, histograms: list[Histogram], options: Options, dtype: str
 ) -> list[LevelFit]:
     origin = max(histograms, key=lambda histogram: len(histogram.counts)).origin
@@ -64,14 +64,14 @@ def _fit_group(
     else:
         found = track_classes(backend, points, options.bandwidth, options.n_classes)
     return [
-        _on_bin_edges(classes, histogram, levels, origin, dtype)
+        on_bin_edges(classes, histogram, levels, origin, dtype)
         if classes and len(levels)
         else LevelFit.from_thresholds([])
         for classes, histogram, (levels, _) in zip(found, histograms, points, strict=True)
     ]
 
 
-def _on_bin_edges(
+def on_bin_edges(
     classes: Classes, histogram: Histogram, levels: np.ndarray, origin: int, dtype: str
 ) -> LevelFit:
     """No threshold splits a bin, so the counts are exact and the devices agree."""

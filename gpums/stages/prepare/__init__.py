@@ -11,6 +11,7 @@ from gpums.stages.prepare.background import Background
 from gpums.stages.prepare.denoise import Denoise
 from gpums.stages.prepare.envelope.step import Envelope
 from gpums.stages.prepare.geometry import VoxelSize, check_radius, spacing_of
+from gpums.stages.prepare.padding import Padding
 from gpums.stages.prepare.per_channel import Each
 from gpums.stages.prepare.rgb_to_grey import Grey
 from gpums.stages.prepare.values import with_ignored_masked
@@ -19,15 +20,19 @@ from gpums.stages.stage import Step
 Plan = Callable[[Sequence[Voxels]], tuple[Step, list[Voxels]]]  # gives the sources after its step
 
 
-def plan_steps(sources: list[Voxels], options: Options) -> tuple[tuple[Step, ...], list[Voxels]]:
+def plan_steps(
+    sources: list[Voxels], options: Options, spacing: VoxelSize
+) -> tuple[tuple[Step, ...], list[Voxels]]:
     """The steps that `options` ask for, settled on the data, and the sources after them."""
     steps: list[Step] = []
-    spacing = _checked_spacing(sources, options)  # while the image has the axes that the user saw
     if grey := Grey.plan(sources):
         steps, sources = [grey[0]], grey[1]
     if options.within:
         envelope, sources = Envelope.plan(sources, spacing, options)
         steps.append(envelope)
+    elif options.uses_context and (padding := Padding.plan(sources, spacing)):
+        steps.append(padding)
+        sources = list(map(padding.apply, sources))
     for plan in _plans(options, spacing, sources[0].channel_axis is not None):
         sources = [with_ignored_masked(source) for source in sources]
         if options.independent_axis is not None:
@@ -37,10 +42,11 @@ def plan_steps(sources: list[Voxels], options: Options) -> tuple[tuple[Step, ...
     return tuple(steps), sources
 
 
-def _checked_spacing(sources: list[Voxels], options: Options) -> VoxelSize:
+def checked_voxel_size(sources: list[Voxels], options: Options) -> VoxelSize:
+    """For the free axes, once it is clear that the radii suit it."""
     names = [name for name in ("background_radius", "spatial_radius") if getattr(options, name)]
     largest = max(sources, key=lambda source: (source.image.ndim, source.image.size))
-    spacing = spacing_of(options.spacing, largest) if names or options.within else ()
+    spacing = spacing_of(options.spacing, largest)
     for name in names:
         check_radius(name, getattr(options, name), spacing, largest)
     return spacing

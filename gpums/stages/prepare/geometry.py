@@ -13,6 +13,7 @@ from gpums.method.bandwidth import is_positive
 VoxelSize = tuple[float | None, ...]  # for the free axes; None where one is not spatial
 
 _MAX_SPATIAL_AXES = 3
+_SHORTEST = 8  # a shorter axis has no room for a neighbourhood, and often holds channels
 _MAX_SIDES = 10  # a radius this many times the image is in the wrong units
 
 
@@ -20,6 +21,16 @@ def free_axes(voxels: Voxels) -> list[int]:
     """The axes that hold neither channels nor separate fits."""
     taken = {*voxels.fit_axes, voxels.channel_axis}
     return [axis for axis in range(voxels.image.ndim) if axis not in taken]
+
+
+def spatial_axes(voxels: Voxels, spacing: Sequence[float | None]) -> list[int]:
+    """The last two or three axes along which voxels have neighbours; none if there is no plane.
+
+    `spacing` lines up with the last free axes.
+    """
+    pairs = zip(free_axes(voxels)[::-1], spacing[::-1], strict=False)
+    axes = [axis for axis, size in pairs if size and voxels.image.shape[axis] >= _SHORTEST]
+    return axes[:_MAX_SPATIAL_AXES][::-1] if len(axes) > 1 else []
 
 
 def spacing_of(given: Any, voxels: Voxels) -> VoxelSize:

@@ -106,7 +106,8 @@ def test_flicker_of_overlapping_phases_in_a_long_stack():
 
 def test_a_change_of_content_is_not_drift():
     image = np.stack([data.camera()] * 8)
-    assert (gpums.segment(image, per_axis=-1).labels == gpums.segment(image).labels).mean() > 0.95
+    whole = gpums.segment(image, context=False).labels
+    assert (gpums.segment(image, per_axis=-1).labels == whole).mean() > 0.95
 
 
 def test_masked_slices_are_passed_over():
@@ -117,7 +118,7 @@ def test_masked_slices_are_passed_over():
 
 def test_equal_slices_get_the_classes_of_one():
     image = data.camera()
-    assert_tracks(np.stack([image] * 3), np.stack([gpums.segment(image).labels] * 3))
+    assert_tracks(np.stack([image] * 3), np.stack([gpums.segment(image, context=False).labels] * 3))
 
 
 def test_slices_that_look_alike_share_a_fit(monkeypatch):

@@ -76,21 +76,19 @@ def test_phases_that_keep_to_their_own_side_are_not_taken_for_fading():
 def test_padding_around_a_sample_keeps_its_value(matrix, spots):
     inside = OUTWARD < 0.8
     image = noisy(vignetted(SPOTS, [matrix, spots], 0.5)[0], 4) * inside
-    corrected = gpums.fit(image, background_radius=20).prepared(image, None, None, "cpu").image
+    model = gpums.fit(image, background_radius=20, context=False)
+    corrected = model.prepared(image, None, None, "cpu").image
     assert not corrected[~inside].any()
     assert corrected[inside & (SPOTS == 0)].std() < 5
 
 
 @pytest.mark.parametrize("fill", [0, 9000])
 @pytest.mark.parametrize("contrast", [1000, -1000])
-def test_padding_around_sparse_objects_adds_one_class(contrast, fill):
+def test_padding_around_sparse_objects_gets_label_0(contrast, fill):
     spots = (np.indices((400, 400)) % 100 // 8 == 6).all(0)
     image = noisy(3000 + contrast * spots + np.linspace(0, 1500, 400), 60).astype("u2")
     result = gpums.segment(np.pad(image, 30, constant_values=fill), background_radius=12)
-    inside = 1 + (spots == (contrast > 0)) + (fill == 0)
-    np.testing.assert_array_equal(
-        result.labels, np.pad(inside, 30, constant_values=3 if fill else 1)
-    )
+    np.testing.assert_array_equal(result.labels, np.pad(1 + (spots == (contrast > 0)), 30))
 
 
 @pytest.mark.parametrize("noise", [1.2, 3])

@@ -16,7 +16,7 @@ from gpums.blocks import lazy
 from gpums.blocks.boxes import Reach
 from gpums.blocks.inputs import voxels_of
 from gpums.stages.options import Options
-from gpums.stages.prepare import apply_steps, grid, plan_steps
+from gpums.stages.prepare import apply_steps, checked_voxel_size, grid, plan_steps
 from gpums.stages.prepare.shading import envelope
 from gpums.stages.saved import to_saved
 from tests.stages.prepare.phantoms import blobs, noisy, shaded
@@ -34,7 +34,7 @@ def prepared(image, mask=None, **options):
         channel_axis=options.channel_axis,
         device=options.device,
     )
-    steps, (result,) = plan_steps([voxels], options)
+    steps, (result,) = plan_steps([voxels], options, checked_voxel_size([voxels], options))
     return steps, result.image
 
 
@@ -296,7 +296,7 @@ def test_a_lazy_stack_is_read_a_bounded_number_of_times():
     image = da.from_array(shaded((40, 40, 40), "u2")[0], (10, -1, -1))
     counted = image.map_blocks(lambda block: reads.append(1) or block, meta=image._meta)
     gpums.segment(counted, background_radius=7).labels.compute()
-    assert len(reads) <= 4 * image.npartitions  # sample, grid, histogram, labels
+    assert len(reads) <= 6 * image.npartitions  # corners, two samples, grid, histogram, labels
 
 
 def test_grey_stored_as_rgb_is_prepared_as_grey():

@@ -1,0 +1,45 @@
+"""Grey classes with what the neighbourhood adds to them: what a model holds for each fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import numpy as np
+
+from gpums.base.arrays import Array
+from gpums.blocks.voxels import Voxels
+from gpums.stages.grey.fit import LevelFit
+from gpums.stages.refine.labelling import Labelling
+from gpums.stages.refine.refinement import Refinement
+
+
+@dataclass(frozen=True, eq=False)
+class RefinedFit(LevelFit):
+    """Its thresholds, modes and histogram are those of the smoothed and corrected values."""
+
+    kind: ClassVar[str] = "refined_levels"
+
+    refinement: Refinement = field(default_factory=Refinement)
+
+    @classmethod
+    def of(cls, fit: LevelFit, refinement: Refinement) -> Self:
+        return cls(**vars(fit), refinement=refinement)
+
+    def checked(self) -> Self:
+        self.refinement.check(len(self.modes))
+        return super().checked()
+
+    @staticmethod
+    def label(fits: Sequence[LevelFit], voxels: Voxels, dtype: np.dtype) -> Array:
+        if needs_labelling(fits):
+            return Labelling(fits, voxels).labels()
+        return LevelFit.label(fits, voxels, dtype)
+
+
+def refinements_of(fits: Sequence[object]) -> list[Refinement]:
+    return [fit.refinement for fit in fits if isinstance(fit, RefinedFit)]
+
+
+def needs_labelling(fits: Sequence[object]) -> bool:
+    """Whether labels take a `Labelling`, and not thresholds alone."""
+    return any(refinement.changes_labels for refinement in refinements_of(fits))

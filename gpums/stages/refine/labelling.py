@@ -1,0 +1,241 @@
+"""From voxels, their fits and refinements to labels, and the number of voxels with each."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpums.backend import Backend
+from gpums.backend.types import Cuts, Piece, voxel_dtype
+from gpums.base.arrays import Array, Box, MemoryArray, Shape
+from gpums.blocks.boxes import Part, box_shape, relative
+from gpums.blocks.floats import float_dtype
+from gpums.blocks.runner import Blocks
+from gpums.blocks.voxels import Voxels, usable
+from gpums.stages.grey.fit import LevelFit, cuts_of
+from gpums.stages.prepare.geometry import free_axes
+from gpums.stages.prepare.grid import places
+from gpums.stages.refine.neighbours import Neighbours, gaussian_weights
+from gpums.stages.refine.refinement import Refinement
+from gpums.stages.refine.shading import Field
+
+LABEL_DTYPE = np.dtype(np.uint8)
+_SECONDS = 2e-9  # a voxel and core
+_SCRATCH_BYTES = 24
+_CPU_TILE = 1 << 20
+
+
+class _Rule(NamedTuple):
+    """One fit and its refinement, made ready for one image."""
+
+    refinement: Refinement
+    axes: list[int]  # the spatial ones
+    field: Field | None
+    weights: np.ndarray
+    cuts: Cuts
+    modes: np.ndarray  # by label
+    removable: np.ndarray  # by label
+
+    @classmethod
+    def of(cls, fit: LevelFit, refinement: Refinement, voxels: Voxels) -> "_Rule":
+        field = None
+        axes = sorted(itertools.compress(free_axes(voxels)[::-1], refinement.spatial[::-1]))
+        if refinement.shading and len(axes) > 1:
+            field = refinement.shading.field_of(Neighbours(voxels, axes, refinement.origin))
+        removable = np.zeros(len(fit.modes) + 1, bool)
+        removable[1 + fit.thresholds.searchsorted(refinement.rim_values)] = True
+        origin, dtype = 0.0, voxels.dtype
+        if refinement.changes_values:
+            origin, dtype = refinement.origin, np.dtype(np.float32)
+            fit = replace(fit, thresholds=fit.thresholds - origin)
+        weights = gaussian_weights(refinement.sigma) if refinement.sigma else np.empty(0)
+        cuts, modes = cuts_of([fit], dtype, LABEL_DTYPE), np.append(0, fit.modes - origin)
+        return cls(refinement, axes, field, weights, cuts, modes, removable)
+
+    @property
+    def near_axes(self) -> list[int]:
+        """Those along which voxels are neighbours."""
+        return self.axes[-2:] if self.refinement.planar else self.axes
+
+    @property
+    def halo(self) -> int:
+        return len(self.weights) + self.refinement.rim_radius
+
+
+def single_fits(voxels: Voxels) -> Iterator[Voxels]:
+    """The image's part for each fit, in their order."""
+    if not voxels.fit_axes:
+        yield voxels
+        return
+    for index in np.ndindex(*voxels.fit_shape):
+        yield voxels.crop({a: slice(i, i + 1) for a, i in zip(voxels.fit_axes, index, strict=True)})
+
+
+class Labelling:
+    """The passes that label `voxels`. Counts are by fit and label, from 0."""
+
+    def __init__(self, fits: Sequence[Any], voxels: Voxels) -> None:
+        """`fits` are `RefinedFit`s."""
+        rules = list(map(_Rule.of, fits, (fit.refinement for fit in fits), single_fits(voxels)))
+        shape = voxels.image.shape
+        halo = [
+            max(rule.halo * (axis in rule.near_axes) for rule in rules)
+            for axis in range(len(shape))
+        ]
+        self._tiles = _Tiles(rules, shape, voxels.fit_axes, voxels.ignore)
+        self._blocks: Blocks = voxels.blocks(
+            tuple(halo),
+            seconds_per_voxel=_SECONDS,
+            scratch_bytes=_SCRATCH_BYTES,
+            cpu_tile=_CPU_TILE,
+        )
+
+    def labels(self) -> Array:
+        return self._blocks.map(self._tiles.labels, LABEL_DTYPE)
+
+    def counts(self) -> np.ndarray:
+        return self._blocks.reduce(self._tiles.counts, _total)
+
+    def labels_and_counts(self) -> tuple[Array, np.ndarray]:
+        return self._blocks.map_and_reduce(self._tiles.labels_and_counts, LABEL_DTYPE, _total)
+
+    def values(self) -> Array:
+        """What the thresholds are compared with: NaN where voxels are left out."""
+        is_wide = any(rule.refinement.origin for rule in self._tiles.rules)
+        dtype = np.dtype(np.float64 if is_wide else np.float32)
+        return self._blocks.map(partial(self._tiles.values, dtype), dtype)
+
+
+def _total(counts: list[np.ndarray]) -> np.ndarray:
+    return np.sum(counts, 0)
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    rules: list[_Rule]
+    shape: Shape
+    fit_axes: Shape
+    ignore: np.generic | None
+
+    def labels(self, backend: Backend, box: Box, *parts: Part) -> MemoryArray:
+        return self._joined(backend, box, parts, LABEL_DTYPE)
+
+    def values(self, dtype: np.dtype, backend: Backend, box: Box, *parts: Part) -> MemoryArray:
+        return self._joined(backend, box, parts, dtype)
+
+    def counts(self, backend: Backend, box: Box, *parts: Part) -> np.ndarray:
+        return self.labels_and_counts(backend, box, *parts)[1]
+
+    def labels_and_counts(
+        self, backend: Backend, box: Box, *parts: Part
+    ) -> tuple[MemoryArray, np.ndarray]:
+        labels = self.labels(backend, box, *parts)
+        rows = np.array([row for row, _ in self._fits_in(box)])
+        others = [axis for axis in range(len(box)) if axis not in self.fit_axes]
+        by_fit = backend.asarray(labels.transpose(*self.fit_axes, *others)).reshape(len(rows), -1)
+        counts = np.zeros((len(self.rules), max(len(rule.modes) for rule in self.rules)), np.int64)
+        table = backend.histogram(Piece(by_fit, None, None, rows), None)
+        backend.store(backend.asarray(table[:, : counts.shape[1]], np.int64), found := counts[rows])
+        counts[rows] = found
+        return labels, counts
+
+    def _fits_in(self, box: Box) -> Iterator[tuple[int, Box]]:
+        lengths = [self.shape[axis] for axis in self.fit_axes]
+        ranges = (range(box[axis].start, box[axis].stop) for axis in self.fit_axes)
+        for index in itertools.product(*ranges):
+            at = {axis: slice(i, i + 1) for axis, i in zip(self.fit_axes, index, strict=True)}
+            row = int(np.ravel_multi_index(index, lengths)) if index else 0
+            yield row, tuple(at.get(axis, part) for axis, part in enumerate(box))
+
+    def _joined(
+        self, backend: Backend, box: Box, parts: Sequence[Part], dtype: np.dtype
+    ) -> MemoryArray:
+        if not self.fit_axes:
+            return self._of_fit(backend, self.rules[0], box, dtype, *parts)
+        out = backend.xp.empty(box_shape(box), dtype)
+        for row, own in self._fits_in(box):
+            out[relative(own, box)] = self._of_fit(backend, self.rules[row], own, dtype, *parts)
+        return out
+
+    def _grown(self, box: Box, axes: Sequence[int], reach: int) -> Box:
+        return tuple(
+            slice(max(part.start - reach, 0), min(part.stop + reach, self.shape[axis]))
+            if axis in axes
+            else part
+            for axis, part in enumerate(box)
+        )
+
+    def _of_fit(
+        self,
+        backend: Backend,
+        rule: _Rule,
+        box: Box,
+        dtype: np.dtype,
+        image: Part,
+        mask: Part | None = None,
+    ) -> MemoryArray:
+        """The labels in `box`, or with a float `dtype` the values that they come from."""
+        refinement, axes, xp = rule.refinement, rule.near_axes, backend.xp
+        order = [axis for axis in range(len(box)) if axis not in axes] + axes
+
+        def zyx(index: Box) -> Box:
+            return (*[slice(0, 1)] * (3 - len(axes)), *(index[axis] for axis in axes))
+
+        def as_frames(array: MemoryArray, dtype: np.dtype) -> MemoryArray:
+            frames = backend.asarray(array.transpose(*order), dtype)
+            return frames.reshape(-1, *box_shape(zyx(outer)))
+
+        outer = self._grown(box, axes, rule.halo)
+        inner = self._grown(box, axes, refinement.rim_radius)
+        values, ignore, inside = image.values[relative(outer, image.box)], self.ignore, None
+        if mask is not None:
+            inside = xp.broadcast_to(mask.values, image.values.shape)[relative(outer, image.box)]
+        if refinement.changes_values or dtype.kind == "f":
+            floats = _as_float32(backend, refinement, values, inside, ignore)
+            values, ignore, inside = as_frames(floats, floats.dtype), None, None
+            if refinement.sigma:
+                values = backend.smooth(values, rule.weights, zyx(relative(inner, outer)))
+            if refinement.shading and rule.field:
+                along = places(inner, self.shape)
+                grid = np.ix_(*[np.zeros(1), *(along[axis] for axis in rule.axes)][-3:])
+                field = rule.field.at(xp, *grid)
+                flat = refinement.shading.corrected(xp, values.reshape(-1, *field.shape), field)
+                values = flat.reshape(values.shape)
+        else:
+            values = as_frames(values, voxel_dtype(values.dtype))
+            if inside is not None:
+                inside = as_frames(inside, np.dtype(bool)).reshape(1, -1)
+        if dtype.kind == "f":
+            out = values.astype(dtype) + dtype.type(refinement.origin)
+        else:
+            out, count = xp.empty(values.shape, dtype), math.prod(values.shape)
+            piece = Piece(values.reshape(1, count), inside, ignore, np.zeros(1, int))
+            backend.label(piece, rule.cuts, out.reshape(1, count))
+            if radius := refinement.rim_radius:
+                out = backend.remove_rims(out, values, rule.modes, rule.removable, radius)
+        out = out.reshape([box_shape(inner)[axis] for axis in order])
+        return out.transpose(*np.argsort(order).tolist())[relative(box, inner)]
+
+
+def _as_float32(
+    backend: Backend,
+    refinement: Refinement,
+    values: MemoryArray,
+    mask: MemoryArray | None,
+    ignore: np.generic | None,
+) -> MemoryArray:
+    """A new array of the values less the origin, with NaN for those left out."""
+    xp = backend.xp
+    floats = values.astype(float_dtype(values.dtype))
+    if refinement.origin:
+        floats -= floats.dtype.type(refinement.origin)
+    low, high = refinement.limits
+    if low < high:
+        xp.clip(floats, floats.dtype.type(low), floats.dtype.type(high), out=floats)
+    if mask is not None or ignore is not None or values.dtype.kind == "f":
+        xp.copyto(floats, np.nan, where=~usable(xp, values, mask, ignore, ()))
+    return floats.astype(np.float32, copy=False)

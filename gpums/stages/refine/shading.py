@@ -1,0 +1,223 @@
+"""From a sample of voxels to a smooth field of shading: uneven light, beam hardening or drift.
+
+Within one phase, flat voxels differ only by noise and shading. So the field is a polynomial that
+mean shift draws to the densest sheet of flat voxels: each step is a fit with Gaussian weights on
+the residuals, which narrow as it goes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from gpums.base.arrays import MemoryArray
+from gpums.blocks.sample import scattered
+from gpums.stages.refine.neighbours import Neighbours, quantiles
+
+_DEGREE = 4  # across a slice; along Z it is 2
+_POWERS = sorted(((y, x) for y in range(_DEGREE + 1) for x in range(_DEGREE + 1 - y)), key=sum)
+_PARABOLA = 2 + 6  # the terms up to second order, with which the fit starts
+_POINTS = 4096
+_FEWEST_POINTS = 100
+_FLAT_SHARE = 0.6
+_WIDE, _NARROW = 0.15, 0.06  # the first and the last kernel width, in contrasts
+_NARROWING = (0, 0, 0, 0, 0, 0.2, 0.4, 0.6, 0.8, 1, 1)  # at each step
+_PARABOLA_STEPS = 3
+_SECOND_PHASE = 0.15  # the share of flat voxels that is worth a fit of its own
+_SLIGHT = 0.05  # in contrasts: a field that spreads less is left
+_CLEAR = 1.5  # and so is one that spreads less than this, relative to what it leaves
+_GAP = 3.5
+_SHARPER = 0.2  # the entropy that a correction must remove
+_RIDGE = 1e-5
+MAX_GAIN = 4.0  # contrast is stretched by at most this
+
+
+class Field(NamedTuple):
+    """How far a phase is above `level`, by place. Places run from -1 to 1 along each axis."""
+
+    coefficients: np.ndarray  # of z, z², and then `_POWERS`
+    low: float
+    high: float  # it stays within what the sample showed
+    level: float
+
+    def at(self, xp: ModuleType, z: np.ndarray, y: np.ndarray, x: np.ndarray) -> MemoryArray:
+        """At places that broadcast. Elementwise operations round alike on any tile and device."""
+        by_power = np.zeros((_DEGREE + 1, _DEGREE + 1))
+        by_power[tuple(np.transpose(_POWERS))] = self.coefficients[2:]
+        rows = xp.asarray(np.polynomial.polynomial.polyval(y, by_power).astype(np.float32))
+        plane, columns = rows[-1], xp.asarray(x.astype(np.float32))
+        for power in reversed(range(_DEGREE)):
+            plane = plane * columns
+            plane += rows[power]
+        drift = (self.coefficients[0] + self.coefficients[1] * z) * z
+        field = plane + xp.asarray(drift.astype(np.float32))
+        return xp.clip(field, np.float32(self.low), np.float32(self.high), out=field)
+
+    def moved_to(self, level: float) -> "Field":
+        rise, coefficients = self.level - level, self.coefficients.copy()
+        coefficients[2] += rise
+        return Field(coefficients, self.low + rise, self.high + rise, level)
+
+
+class Sheet(NamedTuple):
+    """A field, and the flat voxels that lie on it."""
+
+    field: Field
+    share: float  # of all flat voxels
+    spread: float  # of the field among them
+    residual: float  # and what it leaves
+    isolation: float  # their share among the flat voxels anywhere near the field
+    width: float  # of the last kernel
+
+
+@dataclass(frozen=True)
+class Shading:
+    """Each voxel becomes level + (value - level - field) / (1 + gain × field).
+
+    The field comes from the image at hand: that of the phase nearest to `level`.
+    """
+
+    level: float
+    gain: float
+
+    def field_of(self, sample: Neighbours) -> Field | None:
+        if not sample.has_structure:
+            return None
+        fields = [sheet.field for sheet in find_sheets(sample)]
+        nearest = min(fields, key=lambda field: abs(field.level - self.level), default=None)
+        # Where the phase is absent, another must not be moved to its level.
+        if nearest is None or abs(nearest.level - self.level) > max(
+            nearest.high - nearest.low, 2 * _WIDE * contrast_of(sample)
+        ):
+            return None
+        return nearest.moved_to(self.level)
+
+    def removed_from(self, sample: Neighbours) -> Neighbours:
+        if (field := self.field_of(sample)) is None:
+            return sample
+        return sample.with_patches(self.corrected(np, sample.patches, field.at(np, *sample.grid())))
+
+    def corrected(self, xp: ModuleType, values: MemoryArray, field: MemoryArray) -> MemoryArray:
+        values = values - field
+        if self.gain:
+            contrast = field * np.float32(self.gain)
+            contrast += np.float32(1)
+            values -= np.float32(self.level)
+            values /= xp.maximum(contrast, np.float32(1 / MAX_GAIN), out=contrast)
+            values += np.float32(self.level)
+        return values
+
+
+def plan_shading(sample: Neighbours) -> Shading | None:
+    """The correction that sharpens the sample's histogram most, if any does so clearly."""
+    best, chosen, contrast = _SHARPER, None, contrast_of(sample)
+    points = scattered(len(sample), min(len(sample), 2 * _POINTS))
+    values = sample.light[0][points]
+    for sheet in find_sheets(sample, _SLIGHT):
+        if sheet.spread < max(_SLIGHT * contrast, _CLEAR * sheet.residual):
+            continue
+        level, field = sheet.field.level, sheet.field.at(np, *sample.places(points))
+        # Light adds, or it multiplies what lies above zero or above the darkest phase.
+        floors = [-sample.origin, *quantiles(values, 0.02)]
+        gains = [1 / (level - floor) for floor in floors if level - floor > -sheet.field.low]
+        before = _entropy(values, sheet.width)
+        for shading in (Shading(float(level), float(gain)) for gain in (0, *gains)):
+            gain = before - _entropy(shading.corrected(np, values, field), sheet.width)
+            if gain > best:
+                best, chosen = gain, shading
+    return chosen
+
+
+def _entropy(values: np.ndarray, width: float) -> float:
+    """Of the histogram under a triangular kernel of about this width."""
+    counts = np.bincount(((values - values.min()) / (width / 2)).astype(np.intp))
+    shares = np.convolve(counts, [1, 2, 3, 2, 1]) / (9 * len(values))
+    return float(-shares @ np.log(np.maximum(shares, 1e-12)))
+
+
+def contrast_of(sample: Neighbours) -> float:
+    """About the height of the image's strong edges."""
+    return 3 * quantiles(sample.light[1], 0.98)[0]
+
+
+def _terms(places: np.ndarray) -> np.ndarray:
+    z = places[0]
+    y, x = (np.vander(along, _DEGREE + 1, increasing=True).T for along in places[-2:])
+    return np.array([z, z * z, *(y[i] * x[j] for i, j in _POWERS)])
+
+
+def find_sheets(sample: Neighbours, least: float = 0) -> Iterator[Sheet]:
+    """The fields of the one or two commonest phases.
+
+    A phase whose values spread by less than `least` contrasts is passed over.
+    """
+    raw, (smoothed, rough) = sample.at(sample.patches), sample.light
+    # Clipped voxels show no shading.
+    flat = np.flatnonzero(
+        (rough > 0) & (raw > raw.min(initial=np.inf)) & (raw < raw.max(initial=-np.inf))
+    )
+    if len(flat) < _FEWEST_POINTS:
+        return
+    typical, limit = quantiles(rough[flat], _FLAT_SHARE / 2, _FLAT_SHARE)
+    flat = flat[rough[flat] <= limit]
+    flat = flat[:: len(flat) // _POINTS + 1]
+    values, contrast = smoothed[flat].astype(float), contrast_of(sample)
+    noise = 2.2 * typical / np.sqrt(sample.ndim)
+    wide, narrow = (max(share * contrast, 2 * noise) for share in (_WIDE, _NARROW))
+    left, terms = np.ones(len(values), bool), None
+    for _ in range(2):
+        if left.mean() < _SECOND_PHASE:
+            return
+        ordered = np.sort(values[left])
+        first, stop = (
+            ordered.searchsorted(ordered - wide),
+            ordered.searchsorted(ordered + wide, "right"),
+        )
+        densest = (stop - first).argmax()
+        start = ordered[(first[densest] + stop[densest]) // 2]
+        offsets = values - start
+        left &= np.abs(offsets) > wide
+        if offsets[np.abs(offsets) < 2 * wide].std() < least * contrast:
+            continue
+        terms = _terms(sample.places(flat)) if terms is None else terms
+        coefficients, field = _drawn_to(offsets, terms, wide, narrow)
+        misses = np.abs(offsets - field)
+        on = misses < 2 * narrow
+        left &= ~on
+        if on.sum() >= _FEWEST_POINTS and not _has_gap(offsets[on]):
+            field = field[on]
+            found = Field(coefficients, field.min(), field.max(), start)
+            yield Sheet(
+                found.moved_to(start + field.mean()),
+                on.mean(),
+                field.std(),
+                (offsets[on] - field).std(),
+                on.sum() / np.count_nonzero(misses < 5 * narrow),
+                narrow,
+            )
+
+
+def _has_gap(values: np.ndarray) -> bool:
+    """Whether a field has jumped from one phase to another. Shading passes through every value."""
+    low, high = quantiles(values, 0.02, 0.98)
+    counts = np.bincount(((values - low) / (high - low or 1) * 7).clip(0, 7).round().astype(int))
+    peaks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    return bool((peaks > _GAP * counts).any())
+
+
+def _drawn_to(
+    values: np.ndarray, terms: np.ndarray, wide: float, narrow: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients of the polynomial that mean shift reaches from 0, and its values."""
+    field = np.zeros(len(values))
+    for step, progress in enumerate(_NARROWING):
+        width = wide * (narrow / wide) ** progress
+        weights = np.exp(-0.5 * np.minimum(np.abs(values - field) / width, 10) ** 2)
+        used = terms[:_PARABOLA] if step < _PARABOLA_STEPS else terms
+        weighted = used * weights
+        normal = weighted @ used.T + _RIDGE * weights.sum() * np.eye(len(used))
+        coefficients = np.linalg.solve(normal, weighted @ values)
+        field = coefficients @ used
+    return coefficients, field
