@@ -27,6 +27,8 @@ Outcome = TypeVar("Outcome")
 Summary = TypeVar("Summary")
 
 _SUMMARIES_A_SUM = 16
+_LINE_BYTES = 64
+_STRIP_VOXELS = 1 << 18  # of each fit in a tile; fewer do not repay its table
 
 
 def is_lazy(array: Array) -> bool:
@@ -286,11 +288,23 @@ class _Block:
         order = [axis for axis in self.order if axis not in job.whole_axes]
         voxels = math.prod(shape[axis] for axis in order)
         limit = backend.piece_bytes(image, self._needs_copies(voxels)) * voxels // image.nbytes
+        inner, fits = voxels // math.prod(shape[axis] for axis in job.outer_axes), voxels
+        room = backend.tile_bytes(image) // 2
         if job.table_bytes:
-            inner = voxels // math.prod(shape[axis] for axis in job.outer_axes)
-            room = min(backend.table_bytes, backend.tile_bytes(image) // 2)
-            limit = min(limit, max(room // job.table_bytes, 1) * inner)
-        return boxes.contiguous_boxes(region, order, limit)
+            fits = max(min(backend.table_bytes, room) // job.table_bytes, 1)
+        limit = min(limit, fits * inner)
+        axis = next((a for a in job.outer_axes[-1:] if image.strides[a] == image.itemsize), None)
+        if axis is None or inner == 1:
+            return boxes.contiguous_boxes(region, order, limit)
+        # Neighbours in memory belong to different fits, so a tile takes whole cache lines of them.
+        width = min(max(_LINE_BYTES // image.itemsize, limit // inner), shape[axis], fits)
+        length = max(limit // width, min(inner, _STRIP_VOXELS, room // 4 // _LINE_BYTES))
+        order.remove(axis)
+        return [
+            (*box[:axis], strip, *box[axis + 1 :])
+            for strip in boxes.steps(region[axis], width)
+            for box in boxes.contiguous_boxes(region, order, min(length, fits // width * inner))
+        ]
 
     def _needs_copies(self, voxels: int) -> bool:
         """Whether the primitives cannot read the image and its mask as they are."""

@@ -168,7 +168,7 @@ class _Layout:
     ) -> None:
         order = memory_order(out, self.fit_axes, self.channel_axes)
         piece, out = self._piece(backend, box, order, *parts), out.transpose(*order)
-        if backend.holds(out):
+        if backend.holds(out) and out.flags.c_contiguous:
             function(backend, piece, out.reshape(piece.values.shape[:2]))
         else:
             labels = backend.xp.empty(piece.values.shape[:2], out.dtype)

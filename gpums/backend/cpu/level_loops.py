@@ -25,7 +25,7 @@ _AHEAD_BYTES = 4096
 
 
 @intrinsic
-def _prefetch(_: object, address: types.Type) -> tuple[Signature, Callable[..., None]]:
+def prefetch(_: object, address: types.Type) -> tuple[Signature, Callable[..., None]]:
     """Start to load the cache line at `address`, which need not be valid."""
 
     def generate(
@@ -45,7 +45,7 @@ def count_shorts(words: np.ndarray, tables: Tables) -> None:
     low = np.uint64(0xFFFF)
     a, b, c, d = tables
     for line in range(len(words) // 8):
-        _prefetch(words.ctypes.data + np.uintp(64 * line + _AHEAD_BYTES))
+        prefetch(words.ctypes.data + np.uintp(64 * line + _AHEAD_BYTES))
         first = words[8 * line]
         if first == words[8 * line + 7] and first == (first & low) * np.uint64(0x0001000100010001):
             differences = np.uint64(0)
@@ -102,7 +102,7 @@ def _tally(
         return
     ahead = values.ctypes.data + np.uintp(2 * _TILE * values.itemsize)
     for group in range(len(values) // 8):
-        _prefetch(ahead + np.uintp(8 * group * values.itemsize))
+        prefetch(ahead + np.uintp(8 * group * values.itemsize))
         for i in range(8 * group, 8 * group + 8, 4):
             a[bins[np.uintp(i)]] += np.uint32(1)
             b[bins[np.uintp(i + 1)]] += np.uint32(1)
@@ -183,22 +183,29 @@ def label(
     values: np.ndarray,
     mask: np.ndarray | None,
     ignore: np.generic | None,
-    cuts: np.ndarray,
+    first: tuple[np.generic, ...],
+    others: np.ndarray,
     base: int,
     out: np.ndarray,
 ) -> None:
-    """Byte labels by comparison with `cuts`, which come in rows of six that fit in registers."""
-    for start in range(0, len(values), 4 * _TILE):
-        tile, labels = values[start : start + 4 * _TILE], out[start : start + 4 * _TILE]
-        for row in range(len(cuts)):
-            a, b, c, d, e, f = cuts[row]
+    """Byte labels by comparison with the `first` cuts, and with rows of six `others`."""
+    for start in range(0, len(values), _TILE):
+        tile, labels = values[start : start + _TILE], out[start : start + _TILE]
+        for line in range(0, tile.nbytes, 64):
+            prefetch(tile.ctypes.data + np.uintp(line + _AHEAD_BYTES))
+        for i in range(len(tile)):
+            x, label = tile[i], np.uint8(base)
+            for cut in first:
+                label = np.uint8(label + (x > cut))
+            labels[i] = label if np.isfinite(x) else 0
+        for row in range(len(others)):
+            a, b, c, d, e, f = others[row]
             for i in range(len(tile)):
                 x = tile[i]
                 below = (x > a) + (x > b) + (x > c) + (x > d) + (x > e) + (x > f)
-                label = (labels[i] if row else base) + below
-                labels[i] = label if np.isfinite(x) else 0
+                labels[i] = labels[i] + below if np.isfinite(x) else 0
         if mask is not None:
-            usable = mask[start : start + 4 * _TILE]
+            usable = mask[start : start + _TILE]
             for i in range(len(tile)):
                 labels[i] = labels[i] if usable[i] else 0
         if ignore is not None:
@@ -211,11 +218,12 @@ def label_halves(
     bits: np.ndarray,
     mask: np.ndarray | None,
     ignore: np.generic | None,
-    cuts: np.ndarray,
+    first: tuple[np.generic, ...],
+    others: np.ndarray,
     base: int,
     out: np.ndarray,
 ) -> None:
-    """`label` for float16 values as int16 `bits`. `ignore` and `cuts` come from `order_keys`."""
+    """`label` for float16 values as int16 `bits`. `ignore` and the cuts are `order_keys`."""
     keys, left_out = np.empty(4 * _TILE, np.int16), np.int16(INFINITE_KEY)
     for start in range(0, len(bits), 4 * _TILE):
         part = slice(start, start + 4 * _TILE)
@@ -227,6 +235,6 @@ def label_halves(
             for i in range(len(tile)):
                 keys[i] = left_out if keys[i] == ignore else keys[i]
         if mask is None:
-            label(keys[: len(tile)], None, left_out, cuts, base, out[part])
+            label(keys[: len(tile)], None, left_out, first, others, base, out[part])
         else:
-            label(keys[: len(tile)], mask[part], left_out, cuts, base, out[part])
+            label(keys[: len(tile)], mask[part], left_out, first, others, base, out[part])

@@ -58,8 +58,8 @@ class Levels(Device):
         loop = loops.label
         if dtype == np.float16:
             loop, (piece, cuts) = loops.label_halves, as_integers(piece, cuts)
-        for index, (row, sixes) in enumerate(zip(_rows(piece), _in_sixes(cuts), strict=True)):
-            loop(*row, sixes, cuts.base[index], out[index])
+        for row, *own, labels in zip(_rows(piece), *_grouped(cuts), cuts.base, out, strict=True):
+            loop(*row, *own, labels)
 
 
 def _rows(piece: Piece) -> list[_Row]:
@@ -193,10 +193,15 @@ def _label(row: _Row, cuts: np.ndarray, base: np.integer, out: np.ndarray) -> No
             labels *= ones
 
 
-def _in_sixes(cuts: Cuts) -> np.ndarray:
-    """The cuts as (rows, groups, 6), filled up with a value that no voxel exceeds."""
+def _grouped(cuts: Cuts) -> tuple[list[tuple[np.generic, ...]], np.ndarray]:
+    """Each row's first two or four cuts, and the others in sixes: as many as fit in registers.
+
+    Groups are filled up with a value that no voxel exceeds.
+    """
     dtype, (rows, n_cuts) = cuts.values.dtype, cuts.values.shape
     highest = np.inf if dtype.kind == "f" else np.iinfo(dtype).max
-    sixes = np.full((rows, -(-n_cuts // 6) * 6), highest, dtype)
-    sixes[:, :n_cuts] = cuts.values
-    return sixes.reshape(rows, -1, 6)
+    first = 2 if n_cuts <= 2 else 4
+    padded = np.full((rows, n_cuts + (first - n_cuts) % 6), highest, dtype)
+    padded[:, :n_cuts] = cuts.values
+    others = padded[:, first:].copy().reshape(rows, padded.shape[1] // 6, 6)
+    return list(map(tuple, padded[:, :first])), others
