@@ -27,7 +27,7 @@ from gpums.stages.colour.separation import (
 _POINTS = 2048  # that CCA and mean shift see, as cells or, in many dimensions, as a sample
 _FEWEST_SAMPLED = 8
 _STRAY_SHARE = 0.03  # of the smaller of two classes, that prototypes may give to the wrong one
-_PROTOTYPES_A_CLASS = 10
+_PROTOTYPES_A_CLASS = 5
 _FEWEST_TO_JUDGE = 256  # with fewer points no valley is sure, so mean shift alone decides
 _LEAST_SCATTER = 1e-80  # keeps distances finite
 _LLOYD_STEPS = 12
