@@ -1,15 +1,18 @@
 """Mean shift as a scikit-learn estimator."""
 
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from numbers import Integral
+from typing import Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpums.api.points import cluster, kernel_bandwidth
+from gpums.api.points import checked_weights, cluster, kernel_bandwidth
 from gpums.backend import backend_of, is_device_array, placed_like, to_host
+from gpums.base.arrays import Array
+from gpums.base.errors import GpumsError
 from gpums.method.bandwidth import CCA
 from gpums.method.points.cells import distinct
 from gpums.method.points.modes import MAX_ITER
@@ -64,24 +67,11 @@ class MeanShift(ClusterMixin, BaseEstimator):
     array([1, 0])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "bandwidth": [Interval(Real, 0, None, closed="neither"), CCA, None],
-        "seeds": ["array-like", None],
-        "bin_seeding": ["boolean"],
-        "min_bin_freq": [Interval(Integral, 1, None, closed="left")],
-        "cluster_all": ["boolean"],
-        "n_jobs": [Integral, None],
-        "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "kernel": [StrOptions({"gaussian", "flat"})],
-        "exact": ["boolean", None],
-        "device": [str],
-    }
-
     def __init__(
         self,
         *,
         bandwidth: CCA | float | None = None,
-        seeds: Any = None,
+        seeds: ArrayLike | None = None,
         bin_seeding: bool = False,
         min_bin_freq: int = 1,
         cluster_all: bool = True,
@@ -102,18 +92,22 @@ class MeanShift(ClusterMixin, BaseEstimator):
         self.exact = exact
         self.device = device
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "MeanShift":
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the clusters of `X`, whose rows count by `sample_weight`. `y` is ignored."""
-        self._validate_params()
+        check_scalar(self.max_iter, "max_iter", Integral, min_val=0)
+        check_scalar(self.min_bin_freq, "min_bin_freq", Integral, min_val=1)
+        for name in ("bin_seeding", "cluster_all", "exact"):
+            if (flag := getattr(self, name)) not in (True, False, None):
+                raise GpumsError(f"{name} must be True or False, not {flag!r}")
         device = backend_of(X).name if self.device == "auto" and is_device_array(X) else self.device
         points = validate_data(self, _on_host(X), dtype=np.float64)
-        weights = _check_sample_weight(_on_host(sample_weight), points, ensure_non_negative=True)
+        weights = checked_weights(sample_weight, len(points))
         bandwidth = CCA() if self.bandwidth is None else self.bandwidth
         seeds = self.seeds
         if not self.exact or self.bin_seeding:
             bandwidth = kernel_bandwidth(points, bandwidth, weights, self.kernel, device)
-        if seeds is None and self.bin_seeding:
-            seeds = self._bin_seeds(points, weights, bandwidth)
+            if seeds is None and self.bin_seeding:
+                seeds = self._bin_seeds(points, weights, bandwidth)
         exact = self.kernel == "flat" if self.exact is None else self.exact
         found, self.bandwidth_ = cluster(
             points, bandwidth, weights, self.kernel, seeds, self.max_iter + 1, exact, device
@@ -127,18 +121,20 @@ class MeanShift(ClusterMixin, BaseEstimator):
         self.cluster_centers_, self.labels_ = placed_like(centres, X), placed_like(labels, X)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The cluster of the nearest mode; for the Gaussian kernel, of the nearest fitted point."""
         check_is_fitted(self)
         points = validate_data(self, _on_host(X), dtype=np.float64, reset=False)
         return placed_like(self._owners[nearest(points, self._landmarks)], X)
 
-    def _bin_seeds(self, points: np.ndarray, weights: np.ndarray, width: Any) -> np.ndarray | None:
+    def _bin_seeds(
+        self, points: np.ndarray, weights: np.ndarray, width: float
+    ) -> np.ndarray | None:
         nodes = distinct(np.round(points / width), weights)
         # Relative to the lightest point, so that weights that sum to 1 still give seeds.
         enough = nodes.weights >= self.min_bin_freq * min(weights[weights > 0].min(), 1)
         return None if enough.sum() == len(points) else nodes.points[enough] * width
 
 
-def _on_host(array: Any) -> Any:
-    return to_host(array) if is_device_array(array) else array
+def _on_host(array: ArrayLike) -> ArrayLike:
+    return to_host(cast(Array, array)) if is_device_array(array) else array

@@ -3,7 +3,7 @@
 import math
 import warnings
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gpums.backend.types import Array
 from gpums.base.errors import GpumsError, GpumsWarning
 from gpums.blocks.inputs import as_array
 from gpums.method.bandwidth import CCA, check_bandwidth, is_positive
-from gpums.method.points.clusters import Clusters, choose_bandwidth, find_clusters
+from gpums.method.points.clusters import Clusters, choose_bandwidth, find_clusters, flat_radius
 from gpums.method.points.modes import MAX_ITER
 from gpums.method.points.nearest import nearest
 
@@ -82,7 +82,7 @@ def mean_shift(
         An array of shape (n, dimensions), or (n,) for one dimension.
     bandwidth
         A `CCA`, or the Gaussian kernel's σ, or the flat kernel's radius. From CCA the radius is
-        σ √(dimensions + 2), which gives both kernels the same variance.
+        σ √(d + 2), where d counts the dimensions that nearby points fill.
     weights
         How much each point counts.
     kernel
@@ -180,20 +180,11 @@ class _Cloud(NamedTuple):
     unit: float
 
     @classmethod
-    def of(cls, points: Any, weights: Any) -> "_Cloud":
+    def of(cls, points: Array, weights: Array | None) -> "_Cloud":
         table, size = _table(points, "points")
         unit = _unit(size)
-        table = table if unit == 1 else table / unit
-        if weights is None:
-            return cls(table, np.ones(len(table)), unit)
-        weights = to_host(as_array(weights, "weights")).astype(float)
-        if weights.shape != (len(table),):
-            raise GpumsError(f"{len(table)} points need as many weights, not shape {weights.shape}")
-        if not (np.isfinite(weights) & (weights >= 0)).all():
-            raise GpumsError("the weights must be finite and not negative")
-        if not weights.any():
-            raise GpumsError("every weight is zero; at least one must be positive")
-        return cls(table, weights / _unit(weights.max()), unit)
+        weights = checked_weights(weights, len(table))
+        return cls(table if unit == 1 else table / unit, weights / _unit(weights.max()), unit)
 
     @property
     def counted(self) -> tuple[np.ndarray, np.ndarray]:
@@ -207,11 +198,23 @@ class _Cloud(NamedTuple):
         check_bandwidth(bandwidth)
         if not isinstance(bandwidth, CCA):
             return float(bandwidth)
-        sigma = choose_bandwidth(backend, *self.counted, bandwidth, exact=exact).sigma * self.unit
-        return sigma * math.sqrt(self.points.shape[1] + 2) if kernel == "flat" else sigma
+        sigma = choose_bandwidth(backend, *self.counted, bandwidth, exact=exact, ahead=0).sigma
+        return self.unit * (flat_radius(*self.counted, sigma) if kernel == "flat" else sigma)
 
 
-def _table(points: Any, name: str) -> tuple[np.ndarray, float]:
+def checked_weights(weights: Array | None, count: int) -> np.ndarray:
+    """A weight for each of `count` points, on the host. One number serves for all."""
+    weights = to_host(as_array(1 if weights is None else weights, "weights")).astype(float)
+    if weights.shape not in ((), (count,)):
+        raise GpumsError(f"{count} points need as many weights, not shape {weights.shape}")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise GpumsError("the weights must be finite and not negative")
+    if not weights.any():
+        raise GpumsError("every weight is zero; at least one must be positive")
+    return weights if weights.ndim else np.full(count, weights)
+
+
+def _table(points: Array, name: str) -> tuple[np.ndarray, float]:
     """Checked points with contiguous columns, and their largest magnitude."""
     if np.ma.is_masked(points):
         raise GpumsError(f"some of the {name} are masked; leave those rows out")
@@ -232,7 +235,7 @@ def _unit(size: float) -> float:
     return 1.0 if abs(exponent) < _SAFE_EXPONENT else math.ldexp(1, exponent)
 
 
-def _check_climb(kernel: Any, max_iter: Any) -> None:
+def _check_climb(kernel: object, max_iter: object) -> None:
     if not isinstance(kernel, str) or kernel not in ("gaussian", "flat"):
         raise GpumsError(f"kernel must be 'gaussian' or 'flat', not {kernel!r}")
     if not isinstance(max_iter, Integral) or not is_positive(max_iter):

@@ -2,9 +2,9 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from gpums.backend import Backend
 from gpums.base.errors import GpumsError, GpumsWarning
 
 MAX_STEPS = 200
+AHEAD = 3  # steps that a fit records past its choice
 _MAX_GAMMAS_A_CALL = 8
 _MAX_FREE_GAMMAS = 16  # which a GPU tries in the time of one, sparing a round trip
 
 
-def is_positive(value: Any) -> bool:
+def is_positive(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
 
 
@@ -52,6 +53,10 @@ class Sweep:
     gammas: tuple[float, ...]
     correlations: tuple[float, ...]  # of the similarity at γ with that at γ + step
     capped: bool = False  # it stopped at MAX_STEPS, not at the threshold
+    # Each γ past the choice and its correlation, for the report of a fresh fit.
+    beyond: tuple[tuple[float, float], ...] = field(
+        default=(), compare=False, repr=False, metadata={"saved": False}
+    )
 
 
 class Bandwidth(NamedTuple):
@@ -60,7 +65,7 @@ class Bandwidth(NamedTuple):
     sweep: Sweep | None = None
 
 
-def check_bandwidth(bandwidth: Any) -> None:
+def check_bandwidth(bandwidth: object) -> None:
     if not isinstance(bandwidth, CCA) and not is_positive(bandwidth):
         raise GpumsError(f"bandwidth must be CCA() or a positive number, not {bandwidth!r}")
 
@@ -78,41 +83,49 @@ def standardise(points: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def choose_bandwidths(
-    backend: Backend, points: np.ndarray, weights: np.ndarray, bandwidth: CCA | float
+    backend: Backend,
+    points: np.ndarray,
+    weights: np.ndarray,
+    bandwidth: CCA | float,
+    ahead: int = AHEAD,
 ) -> list[Bandwidth]:
     """The bandwidth of each set in `points` (batch, points, dimensions)."""
     if not isinstance(bandwidth, CCA):
         return [Bandwidth(float(bandwidth))] * len(points)
     shares = weights / weights.sum(1, keepdims=True)
     points, spreads = standardise(points, shares)
-    gammas = bandwidth.start + bandwidth.step * np.arange(MAX_STEPS + 1.0)
+    free = min(backend.free_pairs // (weights.size * points.shape[1]), _MAX_FREE_GAMMAS)
+    gammas: list[float] = []
     curves: list[list[float]] = [[] for _ in points]
-    open_sets = np.arange(len(points))
     totals = np.empty((len(points), 0, points.shape[1]))
-    done, free = 0, min(backend.free_pairs // (weights.size * points.shape[1]), _MAX_FREE_GAMMAS)
-    while len(open_sets) and done < len(gammas):
-        # Most data stop at once, so the first call tries the fewest γ.
-        tried = gammas[done : done + max(min(max(done, 2), _MAX_GAMMAS_A_CALL), free)]
-        done += len(tried)
-        scales = np.tile(tried, (len(open_sets), 1))
-        fresh = backend.similarity(points[open_sets], shares[open_sets], scales)
+    # Most data stop within a step, so the first call tries few γ.
+    wanted = ahead + 3 if ahead else 2
+    while len(gammas) < wanted:
+        steps = range(len(gammas), max(wanted, len(gammas) + free))
+        tried = [float(bandwidth.start + bandwidth.step * step) for step in steps]
+        fresh = backend.similarity(points, shares, np.array([tried] * len(points)))
         totals = np.concatenate([totals[:, -1:], fresh], axis=1)
-        correlations = _successive_correlations(totals, shares[open_sets])
-        stable = correlations >= bandwidth.threshold
-        for index, row, flags in zip(open_sets, correlations, stable, strict=True):
-            curves[index] += row[: flags.argmax() + 1 if flags.any() else None].tolist()
-        open_sets, totals = open_sets[~stable.any(1)], totals[~stable.any(1)]
-    if len(open_sets):
-        message = f"CCA stopped at its cap, γ = {gammas[-2]:g}, below the threshold"
-        warnings.warn(f"{message} {bandwidth.threshold}", GpumsWarning, stacklevel=2)
-    sweeps = [
-        Sweep(tuple(gammas[: len(curve)].tolist()), tuple(curve), curve[-1] < bandwidth.threshold)
-        for curve in curves
-    ]
-    return [
-        Bandwidth(float(spread) / math.sqrt(2 * sweep.gammas[-1]), sweep.gammas[-1], sweep)
-        for spread, sweep in zip(spreads, sweeps, strict=True)
-    ]
+        gammas += tried
+        for curve, more in zip(curves, _successive_correlations(totals, shares), strict=True):
+            curve += more.tolist()
+        stops = [_first_stable(curve, bandwidth.threshold) for curve in curves]
+        unstable = max(stops) == len(gammas) - 1
+        wanted = max(stops) + ahead + 2 + unstable * (min(len(gammas), _MAX_GAMMAS_A_CALL) - 1)
+    chosen = []
+    for spread, curve, stop in zip(spreads.tolist(), curves, stops, strict=True):
+        if capped := curve[stop] < bandwidth.threshold:
+            message = f"CCA stopped at its cap, γ = {gammas[stop]:g}, below the threshold"
+            warnings.warn(f"{message} {bandwidth.threshold}", GpumsWarning, stacklevel=2)
+        beyond = tuple(zip(gammas, curve, strict=False))[stop + 1 :][:ahead]
+        sweep = Sweep(tuple(gammas[: stop + 1]), tuple(curve[: stop + 1]), capped, beyond)
+        chosen.append(Bandwidth(spread / math.sqrt(2 * gammas[stop]), gammas[stop], sweep))
+    return chosen
+
+
+def _first_stable(curve: list[float], threshold: float) -> int:
+    """The step at which the sweep stops, or one past the curve if it must go on."""
+    stable = (step for step, correlation in enumerate(curve) if correlation >= threshold)
+    return min(next(stable, len(curve)), MAX_STEPS - 1)
 
 
 def _successive_correlations(totals: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
+from gpums.method.bandwidth import Sweep
 from gpums.model.model import Fit
 from gpums.report.sample import Cut, Scene
 from gpums.report.style import FAINT, INK, class_colours, describe, finish_chart, plottable
@@ -29,7 +30,8 @@ def draw_fit(figure: FigureBase, scene: Scene, cuts: list[Cut]) -> None:
     values = np.concatenate([cut.values[cut.labels > 0] for cut in cuts])
     labels = np.concatenate([cut.labels[cut.labels > 0] for cut in cuts])
     widths = [2.4] if isinstance(fit, LevelFit) else [1.4, 1.1]
-    widths += [1] if fit.sweep else []
+    curve = _curve(fit)
+    widths += [1] if curve else []
     panels = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
     where = describe({axis: scene.position[axis] for axis in scene.fit_axes})
     where = where and f", {where}"
@@ -47,8 +49,8 @@ def draw_fit(figure: FigureBase, scene: Scene, cuts: list[Cut]) -> None:
         _draw_brightness(panels[0], values.mean(1), labels, colours)
         finish_chart(panels[0], f"Histogram of a sample{where}", f"mean {name}", "voxels")
         _draw_channels(panels[1], fit, values, labels, colours)
-    if fit.sweep:
-        _draw_sweep(panels[-1], fit)
+    if fit.sweep and curve:
+        _draw_sweep(panels[-1], fit.sweep, curve)
 
 
 def bar_edges(levels: np.ndarray, counts: np.ndarray, marks: np.ndarray) -> np.ndarray:
@@ -168,16 +170,24 @@ def _draw_channels(
     finish_chart(axes, "Voxels and modes", f"channel {first}", f"channel {second}")
 
 
-def _draw_sweep(axes: Axes, fit: Fit) -> None:
-    assert fit.sweep is not None
-    gammas, correlations, capped = fit.sweep.gammas, fit.sweep.correlations, fit.sweep.capped
-    axes.plot(gammas, correlations, ".-", color=FAINT, lw=1)
-    axes.plot(gammas[-1], correlations[-1], "o", color=INK, clip_on=False)
-    verdict = "stopped at the cap" if capped else "stable"
-    note = f"{verdict} at γ = {gammas[-1]:g}\ncorrelation {correlations[-1]:.4f}"
+def _curve(fit: Fit) -> list[tuple[float, float]]:
+    """Each γ and its correlation. A saved model that stopped at once has no curve."""
+    if not (sweep := fit.sweep):
+        return []
+    curve = [*zip(sweep.gammas, sweep.correlations, strict=True), *sweep.beyond]
+    return curve if len(curve) > 1 else []
+
+
+def _draw_sweep(axes: Axes, sweep: Sweep, curve: list[tuple[float, float]]) -> None:
+    gammas, correlations = zip(*curve, strict=True)
+    gamma, correlation = sweep.gammas[-1], sweep.correlations[-1]
+    axes.plot(gammas, correlations, ".-", color=FAINT, lw=1, clip_on=False)
+    axes.plot(gamma, correlation, "o", color=INK, clip_on=False)
+    verdict = "stopped at the cap" if sweep.capped else "stable"
+    note = f"{verdict} at γ = {gamma:g}\ncorrelation {correlation:.4f}"
     axes.text(0.97, 0.04, note, transform=axes.transAxes, ha="right", fontsize=9, color=INK)
     axes.set_xlim(0, gammas[-1] + gammas[0])
-    axes.set_ylim(min(0.9, 1 - 1.3 * (1 - min(correlations))), 1)
+    axes.set_ylim(min(0.95, 1 - 1.3 * (1 - min(correlations))), 1)
     finish_chart(axes, "Bandwidth sweep", "γ", "correlation with the next γ")
 
 

@@ -43,6 +43,16 @@ def test_the_flat_kernel_finds_scikit_learns_clusters(options):
     assert ours.n_iter_ == theirs.n_iter_
 
 
+@pytest.mark.parametrize(
+    "option",
+    [{"bandwidth": -1}, {"kernel": "box"}, {"max_iter": -1}, {"min_bin_freq": 0}, {"exact": "no"}],
+    ids=str,
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        gpums.MeanShift(**option).fit(POINTS)
+
+
 def test_the_flat_kernel_is_the_same_on_a_gpu(cuda):
     on_gpu = gpums.MeanShift(bandwidth=3, kernel="flat", device="cuda").fit(POINTS)
     on_cpu = gpums.MeanShift(bandwidth=3, kernel="flat", device="cpu").fit(POINTS)

@@ -125,6 +125,16 @@ def test_any_points_get_centres_among_them(points, kernel):
     np.testing.assert_array_equal(backwards[1][::-1], labels)
 
 
+@pytest.mark.parametrize("dimensions", [5, 30, 200])
+@pytest.mark.parametrize(("clusters", "noise"), [(2, 0.3), (2, 0.6), (4, 0.3)])
+def test_the_flat_kernels_radius_suits_many_dimensions(clusters, noise, dimensions):
+    rng = np.random.default_rng(0)
+    centres = np.linalg.qr(rng.normal(size=(dimensions, clusters)))[0].T * np.sqrt(2 * dimensions)
+    truth = np.arange(200) % clusters
+    _, labels = mean_shift(rng.normal(centres[truth], noise), kernel="flat")
+    assert len(set(labels)) == len(set(zip(labels, truth, strict=True))) == clusters
+
+
 def test_seeds_choose_the_modes_and_those_out_of_reach_are_dropped():
     points = np.array([0, 0.1, 5, 5.1, 10, 10.1])
     centres, labels = mean_shift(points, 1, seeds=[0.5, 9.5, 50], kernel="flat")

@@ -61,6 +61,14 @@ class CountingArray:
         return block
 
 
+@pytest.mark.parametrize("boundaries", ["auto", "valleys"])
+def test_the_sweep_is_a_curve_that_goes_on_past_its_choice(boundaries):
+    result = gpums.segment(phases((20, 30)), boundaries=boundaries)
+    curve, choice = panels(result)["Bandwidth sweep"].lines
+    assert list(choice.get_xdata()) == [result.model.gamma]
+    assert list(curve.get_xdata()) == list(np.arange(5, result.model.gamma + 16, 5))
+
+
 def test_volume_shows_three_planes_and_the_true_shares():
     image = phases((6, 20, 30))
     image[4:] = 150

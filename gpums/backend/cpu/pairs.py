@@ -27,12 +27,10 @@ class Pairs(Device):
         (batch, scales).
         """
         points, weights = self.asarray(points, float), self.asarray(weights, float)
+        if (offsets := _lattice_offsets(points)) is not None:
+            return _correlated(_gaussians(scales[..., None] * offsets[:, None] ** 2), weights)
         totals = np.empty((*scales.shape, points.shape[1]))
         for x, w, row_scales, row in zip(points, weights, scales, totals, strict=True):
-            if (offsets := _lattice_offsets(x)) is not None:
-                for scale, total in zip(row_scales, row, strict=True):
-                    total[:] = np.correlate(np.exp(-scale * offsets**2), w)[::-1]
-                continue
             if _repays_loops(len(x) * x.size):
                 from gpums.backend.cpu.pair_loops import Leaves
 
@@ -63,21 +61,24 @@ class Pairs(Device):
         positions = np.array(points if seeds is None else self.asarray(seeds, float))
         shape = positions.shape[:2]
         result = Shifted(positions, np.zeros(shape), np.zeros(shape, int), np.zeros(shape, bool))
+        one_step = max_iter == 1 and seeds is None and kernel == "gaussian"
+        if one_step and (offsets := _lattice_offsets(points)) is not None:
+            near = _gaussians(0.5 * (offsets / bandwidths[:, None]) ** 2)
+            sums = _correlated(np.stack([near * offsets, near], 1), weights)
+            moves = sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1)
+            settled = np.abs(moves) <= tolerance * bandwidths[:, None]
+            return Shifted(points + moves[..., None], sums[:, 1], result.steps + 1, settled)
         for x, w, sigma, at, density, steps, converged in zip(
             points, weights, bandwidths, *result, strict=True
         ):
-            offsets = _lattice_offsets(x) if seeds is None and kernel == "gaussian" else None
-            sums: Callable[..., tuple[np.ndarray, np.ndarray]] = partial(_sums, x, w)
-            if (offsets is None or max_iter > 1) and _repays_loops(len(at) * x.size * max_iter):
+            step_sums: Callable[..., tuple[np.ndarray, np.ndarray]] = partial(_sums, x, w)
+            if _repays_loops(len(at) * x.size * max_iter):
                 from gpums.backend.cpu.pair_loops import Leaves
 
-                sums = Leaves.of(x, w).sums
+                step_sums = Leaves.of(x, w).sums
             moving: slice | np.ndarray = slice(None)
             for step in range(max_iter):
-                if step == 0 and offsets is not None:
-                    pull, mass = _lattice_sums(offsets, w, sigma)
-                else:
-                    pull, mass = sums(at[moving], sigma, kernel)
+                pull, mass = step_sums(at[moving], sigma, kernel)
                 move = pull / np.where(mass > 0, mass, 1)[:, None]
                 at[moving] += move
                 density[moving], steps[moving] = mass, step + 1
@@ -93,22 +94,25 @@ def _repays_loops(terms: int) -> bool:
 
 
 def _lattice_offsets(points: np.ndarray) -> np.ndarray | None:
-    """All differences of evenly spaced 1-D points, whose sums are then a convolution."""
-    count, dimensions = points.shape
+    """All differences of each set of evenly spaced 1-D points, whose sums are a convolution."""
+    _, count, dimensions = points.shape
     if dimensions > 1 or count < 2:
         return None
-    x = points[:, 0]
-    step = (x[-1] - x[0]) / (count - 1)
-    offsets = np.arange(1 - count, count) * step
-    return offsets if abs(x - x[0] - offsets[count - 1 :]).max() <= 1e-11 * abs(step) else None
+    x = points[..., 0] - points[:, 0]
+    steps = x[:, -1:] / (count - 1)
+    offsets = np.arange(1 - count, count) * steps
+    return offsets if (abs(x - offsets[:, count - 1 :]) <= 1e-11 * abs(steps)).all() else None
 
 
-def _lattice_sums(
-    offsets: np.ndarray, weights: np.ndarray, sigma: float
-) -> tuple[np.ndarray, np.ndarray]:
-    near = np.exp(-0.5 * (offsets / sigma) ** 2)
-    pull = np.correlate(near * offsets, weights)[::-1, None]
-    return pull, np.correlate(near, weights)[::-1]
+def _gaussians(exponents: np.ndarray) -> np.ndarray:
+    """exp(-x), but 0 where products would be subnormal, which is many times slower."""
+    return np.exp(-exponents, out=np.zeros(exponents.shape), where=exponents < 660)
+
+
+def _correlated(kernels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each of `kernels` (batch, kernels, offsets) summed over its set's weights, at each point."""
+    pairs = zip(kernels, weights, strict=True)
+    return np.array([[np.correlate(kernel, w)[::-1] for kernel in own] for own, w in pairs])
 
 
 def _sums(

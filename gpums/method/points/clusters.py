@@ -3,12 +3,13 @@
 Weights are positive, and coordinates are of moderate size, so that their squares stay finite.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
+from gpums.method.bandwidth import AHEAD, CCA, Bandwidth, choose_bandwidths
 from gpums.method.points.cells import Cells, distinct, pooled, spread, thinned
 from gpums.method.points.modes import MAX_ITER, Modes, find_modes
 from gpums.method.points.nearest import nearest, prototypes
@@ -37,6 +38,7 @@ def choose_bandwidth(
     *,
     exact: bool = False,
     limit: int = EXACT_POINTS,
+    ahead: int = AHEAD,
 ) -> Bandwidth:
     if isinstance(bandwidth, CCA) and not exact:
         if len(points) > limit:
@@ -45,7 +47,26 @@ def choose_bandwidth(
             points, weights = thinned(*pooled(points, weights, width or 1)[:2], limit)
         else:
             points, weights, _ = distinct(points, weights)
-    return choose_bandwidths(backend, points[None], weights[None], bandwidth)[0]
+    return choose_bandwidths(backend, points[None], weights[None], bandwidth, ahead)[0]
+
+
+def flat_radius(points: np.ndarray, weights: np.ndarray, sigma: float) -> float:
+    """The radius of the flat kernel that stands for a Gaussian: σ √(d + 2) has its variance.
+
+    Clusters fill few of many dimensions, and that radius would span them all. So past three, d
+    is what the kernel sees: where points fill d dimensions, its neighbours lie σ √d away.
+    """
+    dimensions = float(points.shape[1])
+    if dimensions > 3:
+        points, weights, _ = distinct(*thinned(points, weights, EXACT_POINTS))
+        points, weights = thinned((points - points[0]) / sigma, weights, 512)
+        lengths = (points**2).sum(1)
+        squares = lengths[:, None] + lengths - 2 * points @ points.T
+        np.fill_diagonal(squares, squares.max())
+        near = weights * np.exp((squares.min(1, keepdims=True) - squares) / 2)
+        seen = np.average((near * squares).sum(1) / near.sum(1), weights=weights)
+        dimensions = min(max(1.5 * seen, 3), dimensions)  # with room for the outer points
+    return sigma * math.sqrt(dimensions + 2)
 
 
 def _thinned_if_wide(
