@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpums.backend.types import Array, Piece
+from gpums.backend.types import Piece
+from gpums.base.arrays import MemoryArray
 
 MAX_AXES = 8
 
@@ -23,7 +24,7 @@ class Palettes(NamedTuple):
         return Palettes(*(table[rows] for table in self))
 
 
-def usable_mask(piece: Piece) -> Array | None:
+def usable_mask(piece: Piece) -> MemoryArray | None:
     """The piece's mask, less the voxels that have the ignored value in every channel."""
     if piece.ignore is None:
         return piece.mask

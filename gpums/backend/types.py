@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gpums.base.arrays import MemoryArray
+
 Array: TypeAlias = Any  # NumPy or CuPy; in public functions also Dask, Zarr or a memory map
 
 # The types that voxel primitives see. Others are converted on the way in.
@@ -21,8 +23,8 @@ def voxel_dtype(dtype: np.dtype) -> np.dtype:
 class Piece(NamedTuple):
     """Contiguous voxels on a backend, a row for each separate fit."""
 
-    values: Array  # (rows, voxels), or (rows, voxels, channels)
-    mask: Array | None  # (rows, voxels), bool
+    values: MemoryArray  # (rows, voxels), or (rows, voxels, channels)
+    mask: MemoryArray | None  # (rows, voxels), bool
     ignore: np.generic | None  # a value of the same dtype to leave out
     rows: np.ndarray  # which of the image's fits each row belongs to
 
@@ -61,7 +63,7 @@ class Shifted(NamedTuple):
     converged: np.ndarray  # (batch, seeds)
 
 
-def floor_scaled(values: Any, scale: Any) -> Any:
+def floor_scaled(values: np.ndarray | np.number, scale: np.number | float) -> np.ndarray:
     """floor(values × scale), also where a tiny negative product underflows to 0."""
     floors = np.floor(values * scale)
     return np.where(values < 0, np.minimum(floors, -1), floors)

@@ -5,7 +5,7 @@ import mmap
 import uuid
 from collections.abc import Callable, Container, Sequence
 from functools import partial
-from typing import Any
+from typing import cast
 
 import dask
 import dask.array as da
@@ -19,7 +19,7 @@ from gpums.backend import backend_of, take, to_host, wait_for
 from gpums.backend.threads import as_worker
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
 from gpums.blocks.boxes import Cutting, Input, block_shape, runs_between, split, steps
-from gpums.blocks.schedule import Graph, stream
+from gpums.blocks.schedule import Combined, Graph, Outcome, stream
 
 BLOCK_BYTES = 1 << 25
 
@@ -33,9 +33,10 @@ class _Mapped:
     def __init__(self, array: np.memmap) -> None:
         self.array = array
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
-        self.file: Any = array
-        while not isinstance(self.file, mmap.mmap):
-            self.file = self.file.base
+        owner: object = array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        self.file = cast(mmap.mmap, owner)
 
     def __getitem__(self, box: Box) -> np.ndarray:
         block = np.array(self.array[box], order="K")
@@ -125,8 +126,8 @@ def _block_array(task: Task, cutting: Cutting, dtype: np.dtype) -> da.Array:
 def run_blocks(
     task: Task,
     cutting: Cutting,
-    receive: Callable[[Any], None],
-    add: Callable[[list[Any]], Any],
+    receive: Callable[[Combined], None],
+    add: Callable[[list[Outcome]], Combined],
     skip: Container[Shape] = (),
     heavy: bool = False,
 ) -> None:
@@ -237,9 +238,9 @@ def _cuts(source: Input, axis: int, span: slice) -> list[Cut]:
     return cuts
 
 
-def _piece(index: tuple[Any, ...], chunk: MemoryArray) -> MemoryArray:
+def _piece(index: Box | tuple[np.ndarray, ...], chunk: MemoryArray) -> MemoryArray:
     if not isinstance(index[0], slice):
-        return take(chunk, np.ix_(*index))
+        return take(chunk, np.ix_(*cast(tuple[np.ndarray, ...], index)))
     piece = chunk[index]  # a view would keep the whole chunk in memory
     return backend_of(chunk).call(piece.copy) if piece.size < chunk.size else piece
 

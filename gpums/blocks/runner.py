@@ -336,7 +336,7 @@ def _store_first(
     return summary
 
 
-def _item(function: Callable[..., tuple[Any, ...]], index: int, *arguments: object) -> Any:
+def _item(function: Callable[..., tuple[object, ...]], index: int, *arguments: object) -> Any:
     return function(*arguments)[index]
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.array.slicing import normalize_index
+from dask.array.utils import meta_from_array
 from dask.highlevelgraph import HighLevelGraph
 
 from gpums.base.arrays import Array, Box
@@ -27,11 +27,11 @@ class Sliceable(da.Array):
 
     @classmethod
     def of(cls, array: da.Array, cut: Callable[[Box], da.Array]) -> "Sliceable":
-        sliceable = cls(array.dask, array.name, array.chunks, meta=array._meta)
+        sliceable = cls(array.dask, array.name, array.chunks, meta=meta_from_array(array))
         sliceable.cut = cut
         return sliceable
 
-    def __getitem__(self, index: Any) -> da.Array:
+    def __getitem__(self, index: object) -> da.Array:
         parts = index if isinstance(index, tuple) else (index,)
         if not all(isinstance(part, Integral | slice) for part in parts):
             return super().__getitem__(index)
@@ -62,7 +62,9 @@ def box_of(array: Array, box: Box) -> da.Array:
         (name, *first): (partial(_on_box, task, box), *((a.name, *first) for a in inputs))
     }
     layers = HighLevelGraph.from_collections(name, graph, inputs)
-    return da.Array(layers, name, [(length,) for length in box_shape(box)], meta=array._meta)
+    return da.Array(
+        layers, name, [(length,) for length in box_shape(box)], meta=meta_from_array(array)
+    )
 
 
 def _on_box(task: Task, box: Box, *inputs: Array) -> object:

@@ -4,58 +4,69 @@ LLVM will not vectorise a loop as short as a window's row, and when it vectorise
 the order. These are plain LLVM vectors, so every processor adds in the same order.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import models, register_model
 
 LANES = 16
+
+Intrinsic: TypeAlias = tuple[Signature, Callable[..., ir.Value]]
 
 intrinsic: Any = extending.intrinsic  # callers do not pass the first parameter, the typing context
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: types.Type) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: DataModelManager, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
 
-def _emit(signature: Any, build: Callable[..., Any]) -> Any:
+def _emit(signature: Signature, build: Callable[..., ir.Value]) -> Intrinsic:
     return signature, lambda context, builder, _, values: build(context, builder, *values)
 
 
-def _shuffled(builder: Any, vector: Any, lanes: Any) -> Any:
+def _shuffled(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
     order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
     return builder.shuffle_vector(vector, vector, order)
 
 
-def _repeated(builder: Any, value: Any) -> Any:
+def _repeated(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     vector = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
     return _shuffled(builder, builder.insert_element(vector, value, ir.IntType(32)(0)), [0] * LANES)
 
 
 @intrinsic
-def zeros(_: Any, array: Any) -> Any:
+def zeros(_: object, array: types.Array) -> Intrinsic:
     """Zeros of the array's type."""
     vector = Vector(array.dtype)
     return _emit(vector(array), lambda context, *_: context.get_constant_null(vector))
 
 
 @intrinsic
-def offsets(_: Any, array: Any, start: Any, centre: Any) -> Any:
+def offsets(_: object, array: types.Array, start: types.Type, centre: types.Type) -> Intrinsic:
     """`array[start : start + LANES] - centre`, of a contiguous array. Bounds are not checked."""
     vector = Vector(array.dtype)
 
-    def build(context: Any, builder: Any, data: Any, start: Any, centre: Any) -> Any:
+    def build(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        data: ir.Value,
+        start: ir.Value,
+        centre: ir.Value,
+    ) -> ir.Value:
         first = builder.gep(context.make_array(array)(context, builder, data).data, [start])
         pointer = builder.bitcast(first, context.get_value_type(vector).as_pointer())
         return builder.fsub(builder.load(pointer, align=1), _repeated(builder, centre))
@@ -64,15 +75,17 @@ def offsets(_: Any, array: Any, start: Any, centre: Any) -> Any:
 
 
 @intrinsic
-def add_square(_: Any, sums: Any, values: Any) -> Any:
+def add_square(_: object, sums: Vector, values: Vector) -> Intrinsic:
     return _emit(sums(sums, values), lambda _, b, s, v: b.fadd(s, b.fmul(v, v)))
 
 
 @intrinsic
-def at_most(_: Any, values: Any, limit: Any) -> Any:
+def at_most(_: object, values: Vector, limit: types.Type) -> Intrinsic:
     """A bit for each lane that does not exceed `limit`, which NaN does."""
 
-    def build(context: Any, builder: Any, values: Any, limit: Any) -> Any:
+    def build(
+        context: BaseContext, builder: ir.IRBuilder, values: ir.Value, limit: ir.Value
+    ) -> ir.Value:
         flags = builder.fcmp_ordered("<=", values, _repeated(builder, limit))
         return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
 
@@ -80,8 +93,14 @@ def at_most(_: Any, values: Any, limit: Any) -> Any:
 
 
 @intrinsic
-def add_where(_: Any, sums: Any, values: Any, bits: Any) -> Any:
-    def build(context: Any, builder: Any, sums: Any, values: Any, bits: Any) -> Any:
+def add_where(_: object, sums: Vector, values: Vector, bits: types.Type) -> Intrinsic:
+    def build(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        sums: ir.Value,
+        values: ir.Value,
+        bits: ir.Value,
+    ) -> ir.Value:
         bits = builder.trunc(bits, ir.IntType(LANES))
         flags = builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
         return builder.select(flags, builder.fadd(sums, values), sums)
@@ -90,8 +109,8 @@ def add_where(_: Any, sums: Any, values: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, values: Any) -> Any:
-    def build(context: Any, builder: Any, vector: Any) -> Any:
+def total(_: object, values: Vector) -> Intrinsic:
+    def build(context: BaseContext, builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
         while (count := vector.type.count) > 1:
             low, high = range(count // 2), range(count // 2, count)
             vector = builder.fadd(_shuffled(builder, vector, low), _shuffled(builder, vector, high))
@@ -101,5 +120,5 @@ def total(_: Any, values: Any) -> Any:
 
 
 @intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
+def count_bits(_: object, bits: types.Type) -> Intrinsic:
     return _emit(types.int64(types.int64), lambda _, builder, bits: builder.ctpop(bits))

@@ -58,8 +58,8 @@ class Levels(Device):
         loop = loops.label
         if dtype == np.float16:
             loop, (piece, cuts) = loops.label_halves, as_integers(piece, cuts)
-        for row, *own, labels in zip(_rows(piece), *_grouped(cuts), cuts.base, out, strict=True):
-            loop(*row, *own, labels)
+        for row, *arguments in zip(_rows(piece), *_grouped(cuts), cuts.base, out, strict=True):
+            loop(*row, *arguments)
 
 
 def _rows(piece: Piece) -> list[_Row]:

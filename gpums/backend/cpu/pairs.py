@@ -10,7 +10,8 @@ import numpy as np
 
 from gpums.backend.cpu.device import Device
 from gpums.backend.cpu.jit import repays_numba
-from gpums.backend.types import Array, Shifted
+from gpums.backend.types import Shifted
+from gpums.base.arrays import MemoryArray
 
 _TILE_PAIRS = 1 << 16  # stays in cache
 _NUMPY_SECONDS = 2e-9  # a pair and dimension
@@ -20,7 +21,9 @@ _MIN_LOOP_TERMS = 1 << 18  # pairs × dimensions: less never repays compiling th
 class Pairs(Device):
     free_pairs = 0
 
-    def similarity(self, points: Array, weights: Array, scales: np.ndarray) -> np.ndarray:
+    def similarity(
+        self, points: MemoryArray, weights: MemoryArray, scales: np.ndarray
+    ) -> np.ndarray:
         """Σ_j w_j exp(-scale ‖x_j - x_k‖²) at each point x_k, as (batch, scales, points).
 
         `points` is (batch, points, dimensions), `weights` (batch, points) and `scales`
@@ -44,10 +47,10 @@ class Pairs(Device):
 
     def shift(
         self,
-        points: Array,
-        weights: Array,
+        points: MemoryArray,
+        weights: MemoryArray,
         bandwidths: np.ndarray,
-        seeds: Array | None = None,
+        seeds: MemoryArray | None = None,
         *,
         kernel: str = "gaussian",
         max_iter: int = 1,

@@ -1,13 +1,13 @@
 """Transpose a matrix by squares in vector registers. Importing this module loads Numba."""
 
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.base import BaseContext
 from numba.core.typing import Signature
+from numba.np.numpy_support import as_dtype
 
 from gpums.backend.cpu.jit import jit
 from gpums.backend.cpu.lanes import intrinsic
@@ -22,7 +22,7 @@ def _square(
     _: object, like: types.Array, source: types.UniTuple, target: types.UniTuple
 ) -> tuple[Signature, Callable[..., None]]:
     """Transpose a square of `like`'s dtype. Each side is an address and the step between rows."""
-    bits = cast(types.Integer, like.dtype).bitwidth
+    bits = 8 * as_dtype(like.dtype).itemsize
     side = 8 * _VECTOR_BYTES // bits
     vector = ir.VectorType(ir.IntType(bits), side)
     zipped = np.arange(2 * side).reshape(2, side).T.reshape(2, side).tolist()

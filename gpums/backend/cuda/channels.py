@@ -5,7 +5,8 @@ import numpy as np
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
 from gpums.backend.palettes import MAX_AXES, Palettes, usable_mask
-from gpums.backend.types import Array, Piece
+from gpums.backend.types import Piece
+from gpums.base.arrays import MemoryArray
 
 _THREADS = 256
 _TILE = 4 * _THREADS
@@ -23,7 +24,7 @@ NEAREST_COLOUR = Kernel(
 
 
 class Channels(Device):
-    def label_channels(self, piece: Piece, palettes: Palettes, out: Array) -> None:
+    def label_channels(self, piece: Piece, palettes: Palettes, out: MemoryArray) -> None:
         """Write each voxel's label: 0 where it is masked, ignored or not finite."""
         rows, length, channels = piece.values.shape
         working, given = palettes.frames.dtype, palettes.prototypes.shape[2]

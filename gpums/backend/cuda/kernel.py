@@ -1,10 +1,11 @@
 """Find, compile and cache the CUDA kernels."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -61,7 +62,9 @@ def _with_headers(file: str) -> str:
 
 
 @cache
-def load(cupy: Any, kernel: Kernel, variant: Variant, device: int, shared_limit: int) -> Any:
+def load(
+    cupy: ModuleType, kernel: Kernel, variant: Variant, device: int, shared_limit: int
+) -> Callable[..., None]:
     """One instantiation, compiled for the current device and free to use its shared memory."""
     if variant not in kernel.variants:
         raise LookupError(f"{kernel.expression(variant)} is not a listed variant")

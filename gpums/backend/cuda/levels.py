@@ -7,7 +7,8 @@ import numpy as np
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel, Variant
 from gpums.backend.halves import as_integers
-from gpums.backend.types import VOXEL_DTYPES, Array, Cuts, Piece, Windows, leading_bits
+from gpums.backend.types import VOXEL_DTYPES, Cuts, Piece, Windows, leading_bits
+from gpums.base.arrays import MemoryArray
 from gpums.base.errors import GpumsError
 
 _BINNINGS = [(np.dtype(name), False) for name in ("u2", "f4", "f8")] + [
@@ -50,7 +51,7 @@ _MAX_COUNTER_BYTES = 195 << 10  # on Hopper the rest is the cache that loads in 
 
 
 class Levels(Device):
-    def histogram(self, piece: Piece, windows: Windows | None) -> Array:
+    def histogram(self, piece: Piece, windows: Windows | None) -> MemoryArray:
         """Counts by row and bin. With no `windows`, a value's bin is its leading bits."""
         dtype = piece.values.dtype
         columns = 1 << leading_bits(dtype) if windows is None else windows.bins + 1
@@ -70,14 +71,14 @@ class Levels(Device):
             tables[:, int(np.array(piece.ignore).view(unsigned))] = 0
         return tables.view(np.int64)
 
-    def _count_words(self, piece: Piece, windows: Windows | None, tables: Array) -> None:
+    def _count_words(self, piece: Piece, windows: Windows | None, tables: MemoryArray) -> None:
         bins = tables.shape[1]
         room = min(self.shared_per_block, _MAX_COUNTER_BYTES)
         if windows is None and room < bins:
             raise GpumsError(f"{self.name} has less than 64 KiB of shared memory a block")
         wide = min(max((room - bins) // 3, 0), bins)  # counters of 4 bytes; the others have 1
         shared_bytes = min(-(-(bins + 3 * wide) // 4) * 4, room)
-        edges: list[Array] = [None] * 3
+        edges: list[MemoryArray | None] = [None] * 3
         if windows is not None:
             edges = [self.asarray(a) for a in (windows.first, windows.last, windows.exponent)]
         self._walk(
@@ -95,7 +96,7 @@ class Levels(Device):
             tables,
         )
 
-    def label(self, piece: Piece, cuts: Cuts, out: Array) -> None:
+    def label(self, piece: Piece, cuts: Cuts, out: MemoryArray) -> None:
         """Write each voxel's label: 0 where it is masked, ignored or not finite."""
         if halves := piece.values.dtype == np.float16:  # these come with byte labels only
             piece, cuts = as_integers(piece, cuts)

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
-from gpums.backend.types import Array
 from gpums.backend.window import FilterWindow
+from gpums.base.arrays import MemoryArray
 from gpums.base.errors import GpumsError
 
 _THREADS = 512  # FILTER_THREADS in filter.cu
@@ -25,8 +25,13 @@ FILTER = Kernel(
 
 class Neighbourhood(Device):
     def filter(
-        self, padded: Array, window: FilterWindow, bandwidth: float, max_iter: int, tolerance: float
-    ) -> Array:
+        self,
+        padded: MemoryArray,
+        window: FilterWindow,
+        bandwidth: float,
+        max_iter: int,
+        tolerance: float,
+    ) -> MemoryArray:
         """See the CPU backend."""
         real, (images, channels) = padded.dtype.type, padded.shape[:2]
         if padded.size // images >= 1 << 31:  # the kernel's offsets within an image are 32-bit

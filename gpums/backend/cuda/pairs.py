@@ -4,7 +4,6 @@ Sums are in float64, except for large Gaussian jobs: see `precision`.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from gpums.backend.arrays import to_host
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel, Variant
 from gpums.backend.cuda.precision import Frame, frame_for
-from gpums.backend.types import Array, Shifted
+from gpums.backend.types import Shifted
+from gpums.base.arrays import MemoryArray
 
 _SINGLE: np.dtype = np.dtype("f4")
 _DOUBLE: np.dtype = np.dtype("f8")
@@ -51,7 +51,9 @@ WEIGHTED_MEAN_WIDE = Kernel(
 class Pairs(Device):
     free_pairs = 1 << 24
 
-    def similarity(self, points: Array, weights: Array, scales: np.ndarray) -> np.ndarray:
+    def similarity(
+        self, points: MemoryArray, weights: MemoryArray, scales: np.ndarray
+    ) -> np.ndarray:
         points, weights = to_host(points), to_host(weights)
         sets, count, dimensions = points.shape
         if not count * scales.size:
@@ -81,10 +83,10 @@ class Pairs(Device):
 
     def shift(
         self,
-        points: Array,
-        weights: Array,
+        points: MemoryArray,
+        weights: MemoryArray,
         bandwidths: np.ndarray,
-        seeds: Array | None = None,
+        seeds: MemoryArray | None = None,
         *,
         kernel: str = "gaussian",
         max_iter: int = 1,
@@ -117,7 +119,7 @@ class Pairs(Device):
         )
 
     def _climb(
-        self, rows: Array, limits: Array, state: Array, flat: bool, max_iter: int
+        self, rows: MemoryArray, limits: MemoryArray, state: MemoryArray, flat: bool, max_iter: int
     ) -> np.ndarray:
         """Step in rounds. Between them only the lengths of the queues reach the host."""
         sets, count, width = rows.shape[0], rows.shape[1], rows.shape[2] - 1
@@ -126,7 +128,7 @@ class Pairs(Device):
         sums = self.xp.empty((sets, seeds, width + 1), dtype) if wide else None
         queue, moving, left = None, seeds, max_iter
         while moving:
-            last: tuple[Any, ...]
+            last: tuple[object, ...]
             if wide:
                 kernel, a_block, last = WEIGHTED_MEAN_WIDE, _WIDE_SEEDS, (np.int32(width), sums)
                 variant: Variant = (dtype, _WIDE_SEEDS, flat)
@@ -152,9 +154,9 @@ class Pairs(Device):
             )
             queue = next_queue
             moving = 0 if queue is None else int(queue[:, 0].get().max())
-        return state.get()
+        return to_host(state)
 
-    def _uploaded(self, dtype: np.dtype, *arrays: np.ndarray) -> list[Array]:
+    def _uploaded(self, dtype: np.dtype, *arrays: np.ndarray) -> list[MemoryArray]:
         """The arrays on the device, in one copy."""
         whole = self.asarray(np.concatenate([array.ravel() for array in arrays], dtype=dtype))
         ends = np.cumsum([array.size for array in arrays]).tolist()
@@ -177,7 +179,7 @@ class Pairs(Device):
         return team
 
     def _launch_in_turns(
-        self, kernel: Kernel, variant: Variant, blocks: int, share: float, *arguments: Any
+        self, kernel: Kernel, variant: Variant, blocks: int, share: float, *arguments: object
     ) -> None:
         """Launch `blocks`, each of which takes `share` of a multiprocessor's time in a launch."""
         turn = min(self.multiprocessors * math.ceil(1 / share), 1 << 30)
