@@ -10,6 +10,7 @@ from gpums.backend.runs import LIMB
 from gpums.base.arrays import Shape
 
 _LARGEST = np.iinfo(np.int64).max
+_STRETCH = 1024  # voxels whose neighbours stay in the nearest cache
 
 
 @jit
@@ -226,21 +227,28 @@ def _rank(heights: np.ndarray, at: int) -> np.int64:
 
 
 @jit
-def climb(heights: np.ndarray, steps: np.ndarray, floors: np.ndarray, ends: Shape) -> np.ndarray:
+def climb(heights: np.ndarray, moves: np.ndarray, floors: np.ndarray, ends: Shape) -> np.ndarray:
     flat, (depth, height, width) = heights.ravel(), heights.shape
-    peaks = np.zeros(len(flat), np.int32)
+    peaks, best = np.zeros(len(flat), np.int32), np.empty(ends[5] - ends[4], np.uint32)
     for row in range(depth * height):
-        moves = ends[0] <= row // height < ends[1] and ends[2] <= row % height < ends[3]
+        first = row * width
+        own, ways = flat[first : first + width], peaks[first : first + width]
+        if not _highest(own):
+            continue
         for x in range(width):
-            at = row * width + x
-            if not flat[np.uint64(at)]:
-                continue
-            best = _rank(flat, at)
-            if moves and ends[4] <= x < ends[5]:
-                for k in range(len(steps)):
-                    is_open = flat[np.uint64(at + steps[k])] >= floors[k]
-                    best = max(best, _rank(flat, at + steps[k]) if is_open else best)
-            peaks[at] = -best & 0xFFFFFFFF
+            ways[x] = first + x if own[x] else 0
+        if not (ends[0] <= row // height < ends[1] and ends[2] <= row % height < ends[3]):
+            continue
+        # A key is a height and then a step. Steps ascend, and staying lies in their middle.
+        own, ways, first = own[ends[4] : ends[5]], ways[ends[4] :], first + ends[4]
+        best[:] = 0
+        for k in range(len(moves)):
+            there, floor, step = flat[first + moves[k] :], floors[k], np.uint32(len(moves) - k)
+            for x in range(len(best)):
+                key = np.uint32(np.uint32(there[x]) << 16 | step) if there[x] >= floor else best[x]
+                best[x] = max(best[x], key)
+        for x in range(len(best)):
+            ways[x] += moves[np.uint32(len(moves) - (best[x] & 0xFFFF))] if own[x] else 0
     for at in range(len(flat)):
         peak = peaks[at]
         if peak:
@@ -259,24 +267,36 @@ def _pass_rank(heights: np.ndarray, at: int, to: int, floor: np.uint16) -> np.in
 
 
 @jit
+def _is_beaten(
+    heights: np.ndarray, peaks: np.ndarray, steps: np.ndarray, at: int, to: int, floor: np.uint16
+) -> bool:
+    rank, own, other = _pass_rank(heights, at, to, floor), peaks[at], peaks[to]
+    for step in steps:
+        same = peaks[np.uint64(at + step)] == own and peaks[np.uint64(to + step)] == other
+        if same and _pass_rank(heights, at + step, to + step, floor) > rank:
+            return True
+    return not rank
+
+
+@jit
 def find_saddles(
     heights: np.ndarray, peaks: np.ndarray, steps: np.ndarray, floors: np.ndarray
 ) -> np.ndarray:
     flags, half = np.zeros(len(peaks), np.uint16), len(steps) // 2
-    for at in range(len(peaks)):
-        own = peaks[at]
-        if not own:
-            continue
-        for k in range(half, len(steps)):
-            to = at + steps[k]
-            other = peaks[np.uint64(to)]
-            if other == own or not other:
-                continue
-            rank = _pass_rank(heights, at, to, floors[k])
-            for step in steps:
-                same = peaks[at + step] == own and peaks[to + step] == other
-                if same and _pass_rank(heights, at + step, to + step, floors[k]) > rank:
-                    break
-            else:
-                flags[at] |= (rank > 0) << (k - half)
+    for first in range(0, len(peaks) - steps[-1], _STRETCH):
+        bits = flags[first : min(first + _STRETCH, len(peaks) - steps[-1])]
+        here = peaks[first:]
+        for k in range(half):
+            there, bit = peaks[first + steps[half + k] :], np.uint16(1 << k)
+            for x in range(len(bits)):
+                differs = (there[x] != here[x]) & (there[x] != 0) & (here[x] != 0)
+                bits[x] |= bit if differs else np.uint16(0)
+        for x in range(len(bits)):
+            for k in range(half if bits[x] else 0):
+                if bits[x] >> k & 1:
+                    at = first + x
+                    if _is_beaten(
+                        heights, peaks, steps, at, at + steps[half + k], floors[half + k]
+                    ):
+                        bits[x] ^= 1 << k
     return flags

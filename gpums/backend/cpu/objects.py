@@ -53,7 +53,8 @@ class Objects(Device):
         self, heights: np.ndarray, steps: np.ndarray, floors: np.ndarray, box: Box
     ) -> np.ndarray:
         ends = tuple(end for part in box for end in (part.start, part.stop))
-        return _loops().climb(heights, steps, floors, ends).reshape(heights.shape)
+        moves, floors = (np.insert(each, len(steps) // 2, 0) for each in (steps, floors))
+        return _loops().climb(heights, moves, floors, ends).reshape(heights.shape)
 
     def find_saddles(
         self, heights: np.ndarray, peaks: np.ndarray, steps: np.ndarray, floors: np.ndarray
