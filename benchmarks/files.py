@@ -92,8 +92,8 @@ def write_slide(path: Path, gigabytes: int) -> Path:
     return path
 
 
-def peak_mebibytes(source: Path, target: Path) -> float:
-    words = [sys.executable, "-m", "gpums", "segment", str(source), str(target), "--overwrite"]
+def peak_mebibytes(*arguments: object) -> float:
+    words = [sys.executable, "-m", "gpums", *map(str, arguments), "--overwrite"]
     process, peak = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
@@ -105,7 +105,8 @@ def peak_mebibytes(source: Path, target: Path) -> float:
 
 
 def memory_row(job: str, source: Path, target: Path) -> Row:
-    return Row(f"{job}, peak memory", peak_mebibytes(source, target), "limit", 1024, 1, "MiB")
+    peak = peak_mebibytes("segment", source, target)
+    return Row(f"{job}, peak memory", peak, "limit", 1024, 1, "MiB")
 
 
 def rows() -> Iterator[Row]:
