@@ -146,16 +146,17 @@ __global__ void sum_values(
 }
 
 // A warp a run. The block's first voxel has the flat index `corner` in `padded`.
+template <typename T>
 __global__ void count_crossings(
     const int* __restrict__ starts, const int* __restrict__ stops, const int* __restrict__ pieces,
-    int count, int height, int width, const u32* __restrict__ padded, i64 corner, int padded_height,
+    int count, int height, int width, const T* __restrict__ padded, i64 corner, int padded_height,
     int padded_width, const i64* __restrict__ steps, const int* __restrict__ weights, int n_steps,
     u32 ignored, i64* out) {
     const i64 run = thread_index() / WARP;
     if (run >= count) return;
     const int row = starts[run] / width, length = stops[run] - starts[run];
     const i64 padded_row = i64(row / height) * padded_height + row % height;
-    const u32* first = padded + corner + padded_row * padded_width + starts[run] % width;
+    const T* first = padded + corner + padded_row * padded_width + starts[run] % width;
     const u32 own = *first;
     u64 sum = 0;
     for (int x = threadIdx.x % WARP; x < length; x += WARP) {

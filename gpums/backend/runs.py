@@ -97,7 +97,7 @@ class ObjectPrimitives(Protocol):
     ) -> MemoryArray:
         """Each piece's summed weights of the steps that end on another number, but not `ignored`.
 
-        `padded` holds uint32 numbers, with the same margin before and after the runs' block.
+        `padded` holds uint8 or uint32, with the same margin before and after the runs' block.
         """
 
     def spread_distance(self, squares: MemoryArray, axis: int, costs: np.ndarray) -> MemoryArray:

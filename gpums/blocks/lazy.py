@@ -1,6 +1,8 @@
 """A pass over a lazy image as a Dask graph."""
 
+import bisect
 import itertools
+import math
 import mmap
 import uuid
 from collections.abc import Callable, Container, Sequence
@@ -18,10 +20,20 @@ from dask.typing import Key
 from gpums.backend import backend_of, take, to_host, wait_for
 from gpums.backend.threads import as_worker
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
-from gpums.blocks.boxes import Cutting, Input, block_shape, runs_between, split, steps
-from gpums.blocks.schedule import Combined, Graph, Outcome, stream
+from gpums.blocks.boxes import (
+    Cutting,
+    Input,
+    Reach,
+    block_shape,
+    box_start,
+    runs_between,
+    split,
+    steps,
+)
+from gpums.blocks.schedule import Combined, Graph, Outcome, active_client, stream
 
 BLOCK_BYTES = 1 << 25
+_WAITING_BYTES = 1 << 26  # of chunks that have been read for their halos
 
 Task = Callable[..., object]  # works on a region, given what it needs of each input
 Cut = tuple[int, slice | np.ndarray]  # a chunk's number along one axis, and what to take from it
@@ -80,15 +92,19 @@ def unmasked(array: Array) -> tuple[da.Array, da.Array]:
 
 
 def cloned(array: Array) -> da.Array:
-    """The same array from tasks of its own. Dask's `clone` breaks rechunked and sliced arrays."""
+    """The same array from tasks of its own."""
     array, name = as_dask(array), f"gpums-{uuid.uuid4().hex}"
-    keys = list(flatten(array.__dask_keys__()))
+    tasks = _copied_tasks(array, list(flatten(array.__dask_keys__())), name)
+    return da.Array(tasks, name, array.chunks, meta=meta_from_array(array))
+
+
+def _copied_tasks(array: da.Array, keys: list[Key], name: str) -> Graph:
+    """These chunks under another name. Dask's `clone` breaks rechunked and sliced arrays."""
     with dask.config.set({"optimization.fuse.active": None}):  # which makes every task a `Task`
         graph = array.__dask_optimize__(array.dask, keys)
     renamed = {key: (f"clone-{name}", number) for number, key in enumerate(graph)}
-    renamed |= {key: (name, *key[1:]) for key in keys}
-    tasks = {renamed[key]: task.substitute(renamed, renamed[key]) for key, task in graph.items()}
-    return da.Array(tasks, name, array.chunks, meta=meta_from_array(array))
+    renamed |= {key: (name, *cast(tuple[Key, ...], key)[1:]) for key in keys}
+    return {renamed[key]: task.substitute(renamed, renamed[key]) for key, task in graph.items()}
 
 
 def block_array(task: Task, cutting: Cutting, dtype: np.dtype) -> da.Array:
@@ -150,7 +166,10 @@ def _block_runs(cutting: Cutting, dtype: np.dtype, aligned: bool) -> list[list[s
     """The first input's chunks, joined where they are thin against the halo, split where large."""
     source, reach = cutting.inputs[0], cutting.reaches[0]
     if cutting.block_shape:
-        pairs = zip(reach.target, cutting.block_shape, strict=True)
+        shape = np.array(cutting.block_shape)
+        if any(reach.halo):  # or the rest of a chunk would wait in memory for its halo
+            shape *= np.maximum(as_dask(source.array).chunksize // shape, 1)
+        pairs = zip(reach.target, shape.tolist(), strict=True)
         return [steps(slice(0, size), length) for size, length in pairs]
     runs = []
     for axis, size in enumerate(reach.target):
@@ -187,6 +206,47 @@ def _on_aligned(
         return task(region, list(map(Input, chunks)))
 
 
+class _Halos:
+    """Which task gives a block each chunk that it needs.
+
+    A chunk that was read for a neighbour's halo would wait in memory for its own turn, and a whole
+    layer of chunks with it. So each column of chunks reads its halos anew, and only they wait.
+    """
+
+    def __init__(self, array: da.Array, reach: Reach) -> None:
+        self.array, self.core = array, reach._replace(halo=(0,) * array.ndim)
+        self.edges = [[0, *itertools.accumulate(sizes)] for sizes in array.chunks]
+        self.copies: dict[str, set[Key]] = {}
+        self.name = f"halo-{uuid.uuid4().hex}"
+        axes = [
+            axis for axis, count in enumerate(array.numblocks) if count > 1 and reach.halo[axis]
+        ]
+        self.across = sorted(axes, key=array.numblocks.__getitem__)[:-1]
+        chunk_bytes = math.prod(array.chunksize) * array.dtype.itemsize
+        layer_bytes = chunk_bytes * math.prod(array.numblocks[axis] for axis in self.across)
+        self.width = 0  # of a column, in chunks. A cluster gets few blocks at a time in any case
+        if self.across and layer_bytes > _WAITING_BYTES and not active_client():
+            share = math.prod(1 + 2 * reach.halo[axis] / array.chunksize[axis] for axis in axes) - 1
+            chunks = _WAITING_BYTES / (share * chunk_bytes)
+            self.width = max(int(chunks ** (1 / len(self.across))), 1)
+
+    def key(self, chunk: Shape, region: Box) -> Key:
+        key = (self.array.name, *chunk)
+        if not self.width:
+            return key
+        sides = list(zip(self.edges, self.core.box(region), chunk, strict=True))
+        if all(edges[i] < span.stop and span.start < edges[i + 1] for edges, span, i in sides):
+            return key
+        own = [bisect.bisect(edges, span.start) - 1 for edges, span, _ in sides]
+        name = f"{self.name}-{[own[axis] // self.width for axis in self.across]}"
+        self.copies.setdefault(name, set()).add(key)
+        return (name, *chunk)
+
+    def copied_tasks(self) -> Graph:
+        graphs = (_copied_tasks(self.array, list(keys), name) for name, keys in self.copies.items())
+        return {key: task for graph in graphs for key, task in graph.items()}
+
+
 def _halo_graph(task: Task, cutting: Cutting, runs: list[list[slice]], name: str) -> HighLevelGraph:
     """Each block from pieces of the chunks around it.
 
@@ -200,28 +260,33 @@ def _halo_graph(task: Task, cutting: Cutting, runs: list[list[slice]], name: str
         ]
         for source, reach in zip(cutting.inputs, cutting.reaches, strict=True)
     ]
+    halos = [_Halos(*each) for each in zip(arrays, cutting.reaches, strict=True)]
     graph: Graph = {}
     for block in np.ndindex(*map(len, runs)):
         keys: list[list[Key]] = []
         layouts = []
-        for array, by_axis in zip(arrays, cuts, strict=True):
+        region = tuple(along[i] for along, i in zip(runs, block, strict=True))
+        for halo, by_axis in zip(halos, cuts, strict=True):
             needed = [along[i] for along, i in zip(by_axis, block, strict=True)]
             layouts.append(tuple(map(len, needed)))
             keys.append([])
             for piece in itertools.product(*needed):
                 chunk, index = zip(*piece, strict=True)
                 keys[-1].append(key := (f"piece-{name}", len(graph)))
-                graph[key] = (partial(_piece, index), (array.name, *chunk))
-        region = tuple(along[i] for along, i in zip(runs, block, strict=True))
-        own = (
-            partial(task, extras=partial(_same, cutting.extras(region))) if cutting.extras else task
-        )
+                graph[key] = (partial(_piece, index), halo.key(chunk, region))
+        own = task
+        if cutting.extras and cutting.block_shape:
+            tiles = itertools.product(*map(steps, region, cutting.block_shape))
+            extras = {box_start(tile): cutting.extras(tile) for tile in tiles}
+            own = partial(task, extras=partial(_extra_of, extras))
         graph[(name, *block)] = (partial(_on_pieces, own, region, layouts), keys)
+    for halo in halos:
+        graph |= halo.copied_tasks()
     return HighLevelGraph.from_collections(name, graph, arrays)
 
 
-def _same(extra: object, box: Box) -> object:
-    return extra
+def _extra_of(extras: dict[Shape, object], tile: Box) -> object:
+    return extras[box_start(tile)]
 
 
 def _cuts(source: Input, axis: int, span: slice) -> list[Cut]:
@@ -246,12 +311,19 @@ def _piece(index: Box | tuple[np.ndarray, ...], chunk: MemoryArray) -> MemoryArr
 
 
 def _joined(pieces: list[MemoryArray], layout: Shape) -> Input:
-    join = backend_of(pieces[0]).call
-    for axis, count in reversed(list(enumerate(layout))):
-        if count > 1:
-            rows = (pieces[i : i + count] for i in range(0, len(pieces), count))
-            pieces = [join(partial(np.concatenate, row, axis)) for row in list(rows)]
-    return Input(pieces[0])
+    if len(pieces) == 1:
+        return Input(pieces[0])
+    home, shapes = backend_of(pieces[0]), np.reshape([p.shape for p in pieces], (*layout, -1))
+    lengths = [np.moveaxis(shapes[..., a], a, 0).reshape(n, -1)[:, 0] for a, n in enumerate(layout)]
+    runs = [runs_between(itertools.accumulate(each.tolist(), initial=0)) for each in lengths]
+
+    def join() -> MemoryArray:
+        joined = home.xp.empty([along[-1].stop for along in runs], pieces[0].dtype)
+        for box, piece in zip(itertools.product(*runs), pieces, strict=True):
+            joined[box] = piece
+        return joined
+
+    return Input(home.call(join))
 
 
 def _on_pieces(
@@ -287,7 +359,8 @@ def gather(array: Array, index: Sequence[np.ndarray]) -> np.ndarray:
         for part, taken in found:
             values[places[part]] = taken
 
-    stream(dict(blocks.__dask_optimize__(blocks.dask, keys)) | tasks, list(tasks), receive, list)
+    graph = HighLevelGraph.from_collections(name, tasks, [blocks])  # keeps persisted chunks
+    stream(dict(blocks.__dask_optimize__(graph, list(tasks))), list(tasks), receive, list)
     return values.reshape(chunk.shape)
 
 

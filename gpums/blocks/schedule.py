@@ -104,8 +104,25 @@ def _stream_locally(graph: Graph, keys: Sequence[Key], deliver: Callable[..., No
         if key in wanted:
             deliver(key, result)
 
-    callbacks = [(None, None, None, on_result, None), *Callback.active]
+    callbacks = [(None, partial(_order_reads, keys), None, on_result, None), *Callback.active]
     _scheduler()(graph | drops, list(drops), num_workers=_local_threads(), callbacks=callbacks)
+
+
+def _order_reads(keys: Sequence[Key], graph: Graph, state: dict[str, Any]) -> None:
+    """Read for one key after another, neighbours first. Dask's order leaves many halos waiting."""
+
+    def ranks(firsts: Sequence[Key], *links: dict[Key, set[Key]]) -> dict[Key, int]:
+        found: dict[Key, int] = {}
+        for reached in ([first] for first in firsts):
+            for key in reached:
+                if key not in found and key not in state["cache"]:  # constants link everything
+                    found[key] = len(found)
+                    reached += [other for link in links for other in link[key]]
+        return found
+
+    near = ranks(keys, state["dependencies"], state["dependents"])
+    needed = ranks(sorted(keys, key=lambda key: near.get(key, 0)), state["dependencies"])
+    state["ready"].sort(key=lambda key: needed.get(key, 0), reverse=True)
 
 
 def _drop(result: object) -> None:

@@ -2,12 +2,18 @@
 
 import tracemalloc
 
+import dask
 import numpy as np
 import pytest
+from dask.callbacks import Callback
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.ndimage import minimum_filter
 
 import gpums
+from gpums.blocks import lazy
+from gpums.blocks.boxes import Input, relative
+from gpums.blocks.runner import Blocks
 from tests.images import three_phases
 
 da = pytest.importorskip("dask.array")
@@ -110,3 +116,29 @@ def test_counts_past_32_bits():
 def test_applying_to_lazy_data_far_outside_the_range_warns():
     with pytest.warns(gpums.GpumsWarning, match="far outside"):
         gpums.fit(IMAGE).apply(da.from_array(IMAGE * 100.0, 20))
+
+
+def test_few_chunks_wait_for_their_halos(monkeypatch):
+    monkeypatch.setattr(lazy, "_WAITING_BYTES", 2 * 16**3)
+    values = np.random.default_rng(0).integers(256, size=(96, 96, 96), dtype="u1")
+    array = da.from_array(Stored(values), 16, meta=values[:0], name=False)
+    held, found = [], np.zeros_like(values)
+
+    def note_memory(key, result, graph, state, worker):
+        held.append(sum(getattr(each, "nbytes", 0) for each in state["cache"].values()))
+
+    def darkest(backend, box, part):
+        return minimum_filter(part.values, 3)[relative(box, part.box)]
+
+    with Callback(posttask=note_memory), dask.config.set(num_workers=1):
+        Blocks([Input(array, (1, 1, 1))], block_shape=(8, 16, 16)).each(darkest, found.__setitem__)
+    np.testing.assert_array_equal(found, minimum_filter(values, 3))
+    assert max(held) < 12 * 16**3  # a layer has 36 chunks
+
+
+class Stored:
+    def __init__(self, values):
+        self.values, self.shape, self.dtype, self.ndim = values, values.shape, values.dtype, 3
+
+    def __getitem__(self, box):
+        return self.values[box].copy()

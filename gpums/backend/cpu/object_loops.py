@@ -157,14 +157,14 @@ def count_crossings(
     padded: np.ndarray,
     steps: np.ndarray,
     weights: np.ndarray,
-    ignored: np.uint32,
+    ignored: np.unsignedinteger,
     out: np.ndarray,
 ) -> None:
     offsets, flat = _row_offsets(starts, shape), padded.ravel()
     depth, height, width = padded.shape
     margin = ((depth - shape[0]) // 2 * height + (height - shape[1]) // 2) * width
     margin += (width - shape[2]) // 2
-    sums = np.empty(shape[2], np.int32)
+    sums, counts = np.empty(shape[2], np.int32), np.zeros(shape[2], np.uint8)
     for row in range(len(offsets) - 1):
         if offsets[row] == offsets[row + 1]:
             continue
@@ -177,7 +177,11 @@ def count_crossings(
         for k in range(len(steps)):
             there, weight = flat[at + steps[k] : at + steps[k] + length], weights[k]
             for x in range(length):
-                sums[x] += weight if (there[x] != here[x]) & (there[x] != ignored) else np.int32(0)
+                counts[x] += np.uint8((there[x] != here[x]) & (there[x] != ignored))
+            if k == len(steps) - 1 or weights[k + 1] != weight:  # bytes add four times as fast
+                for x in range(length):
+                    sums[x] += weight * np.int32(counts[x])
+                    counts[x] = 0
         for run in range(offsets[row], offsets[row + 1]):
             out[pieces[run]] += sums[starts[run] - first : stops[run] - first].sum()
 

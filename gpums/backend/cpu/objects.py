@@ -43,7 +43,7 @@ class Objects(Device):
         self, runs: Runs, padded: np.ndarray, steps: np.ndarray, weights: np.ndarray, ignored: int
     ) -> np.ndarray:
         out, flat = np.zeros(runs.n_pieces, np.int64), flat_steps(steps, padded.shape)
-        _loops().count_crossings(*runs[:4], padded, flat, weights, np.uint32(ignored), out)
+        _loops().count_crossings(*runs[:4], padded, flat, weights, padded.dtype.type(ignored), out)
         return out
 
     def spread_distance(self, squares: np.ndarray, axis: int, costs: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ PAINT_RUNS = Kernel("objects.cu", "paint_runs")
 SUM_RUNS = Kernel("objects.cu", "sum_runs")
 RANGE_OF_VALUES = Kernel("objects.cu", "range_of_values", _FLOATS)
 SUM_VALUES = Kernel("objects.cu", "sum_values", _FLOATS)
-COUNT_CROSSINGS = Kernel("objects.cu", "count_crossings")
+COUNT_CROSSINGS = Kernel("objects.cu", "count_crossings", ((np.dtype("u1"),), (np.dtype("u4"),)))
 SPREAD_DISTANCE = Kernel("objects.cu", "spread_distance")
 POINT_UPHILL = Kernel("objects.cu", "point_uphill")
 FIND_SADDLES = Kernel("objects.cu", "find_saddles")
@@ -77,6 +77,7 @@ class Objects(Device):
             *(*_of(runs), *runs.shape[1:]),
             *(padded, np.int64(corner), *padded.shape[1:]),
             *(flat_steps(steps, padded.shape), weights, len(weights), np.uint32(ignored), out),
+            variant=(padded.dtype,),
         )
         return out
 

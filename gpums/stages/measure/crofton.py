@@ -16,14 +16,14 @@ Basis = tuple[tuple[float, ...], ...]  # a voxel's edges along Z, Y and X; a pla
 _LEAST_ANGLE = {2: 10, 3: 15}  # degrees between two steps, by the number of axes
 _LONGEST_STEP = 3.2  # in the voxel's longest sides
 _MAX_REACH = 32  # voxels
-_LARGEST_WEIGHT = 1 << 20  # a voxel's sum fits an int32
+_LARGEST_WEIGHT = 1 << 12  # coarse enough that mirror images get the same
 
 
 class Stencil(NamedTuple):
     """Weights are whole numbers, so that sums do not depend on their order."""
 
     steps: np.ndarray  # (z, y, x), in voxels
-    weights: np.ndarray  # int32
+    weights: np.ndarray  # int32, ascending
     unit: float  # the area of a weight of 1
 
     @property
@@ -40,9 +40,10 @@ def stencil_for(basis: Basis) -> Stencil:
     shares *= (2 if ndim == 3 else math.pi / 2) / shares.sum()  # exact for a sphere
     areas = shares / lengths * abs(np.linalg.det(edges))
     weights = np.round(areas / areas.max() * _LARGEST_WEIGHT).astype(np.int32)
-    steps = np.pad(steps[weights > 0], ((0, 0), (3 - ndim, 0)))
-    unit = float(areas.max()) / _LARGEST_WEIGHT
-    return Stencil(np.vstack([steps, -steps]), np.tile(weights[weights > 0], 2), unit)
+    used = weights.argsort(kind="stable")[np.count_nonzero(weights == 0) :]
+    steps = np.pad(steps[used], ((0, 0), (3 - ndim, 0)))
+    both_ways = np.stack([steps, -steps], 1).reshape(-1, 3)
+    return Stencil(both_ways, weights[used].repeat(2), float(areas.max()) / _LARGEST_WEIGHT)
 
 
 def _spread_steps(edges: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from gpums.blocks.boxes import Input, Part, Reach, block_shape
 from gpums.blocks.runner import Blocks, is_lazy
 
 AXES = "TCZYX"
-BLOCK_VOXELS = 1 << 23
+BLOCK_VOXELS = 1 << 22
 _LEAST_BLOCK_VOXELS = 1 << 19  # less does not repay a thread
 _SCRATCH_BYTES = 24  # a voxel, where runs are as short as they get
 _MAX_BLOCK_VOXELS = 1 << 27  # with its halo, a block's flat indices fit an int32
@@ -77,10 +77,11 @@ def blocks_of(array: Array, device: str, halo: Shape = (0, 0, 0)) -> Blocks:
         limit = backend.tile_voxels(cast(MemoryArray, array), _SCRATCH_BYTES, min(share, limit))
     shape = tuple(Reach(frame, frame, halo).tile_shape(frame, (), min(limit, _MAX_BLOCK_VOXELS)))
     if is_lazy(array):
-        # Whole stored chunks, unless they are too large, or thin against the halo.
-        whole = block_shape(frame, getattr(array, "chunksize", (1,) * 5)[2:], limit)
-        if math.prod(np.minimum(np.add(whole, 2 * np.array(halo)), frame).tolist()) <= 8 * limit:
-            shape = whole
+        # Whole chunks or equal parts of one, unless they are thin against the halo.
+        chunk = getattr(array, "chunksize", (1,) * 5)[2:]
+        part = Reach(chunk, chunk, halo).tile_shape(block_shape(frame, chunk, limit), (), limit)
+        if math.prod(np.minimum(np.add(part, 2 * np.array(halo)), frame).tolist()) <= 4 * limit:
+            shape = tuple(part)
     return Blocks([Input(array, (0, 0, *halo))], device, block_shape=(1, 1, *shape))
 
 

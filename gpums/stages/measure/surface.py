@@ -39,7 +39,7 @@ def _areas(
 def with_margins(
     backend: Backend, values: MemoryArray, box: Box, held: Box, reach: Shape, mode: str
 ) -> MemoryArray:
-    """The 3-D `values` within `held` as uint32, padded to `reach` on each side of `box`."""
+    """The 3-D `values` within `held`, padded to `reach` on each side of `box`."""
     sides = zip(box[2:], held[2:], reach, strict=True)
     missing = [(r - (own.start - has.start), r - (has.stop - own.stop)) for own, has, r in sides]
-    return backend.asarray(backend.xp.pad(values, missing, mode), np.uint32)
+    return backend.asarray(backend.xp.pad(values, missing, mode))
