@@ -43,7 +43,9 @@ def rows() -> Iterator[Row]:
     for kind, labels in (("specks", pores(400, 1)), ("pores", pores(400))):
         job = f"Label and tabulate {len(gpums.measure(labels, 1)):,} {kind} in 400³"
         ours = seconds(lambda a=labels: tabulated(a, device="cpu"))
-        theirs = seconds(lambda a=labels: cc3d.statistics(cc3d.connected_components(a == 1, connectivity=6)))
+        theirs = seconds(
+            lambda a=labels: cc3d.statistics(cc3d.connected_components(a == 1, connectivity=6))
+        )
         yield Row(job, ours, "cc3d with its statistics", theirs, 2)
     columns = ("area", "centroid", "bbox")
     theirs = seconds(lambda: regionprops_table(ndimage.label(labels == 1)[0], None, columns))
