@@ -212,7 +212,7 @@ def _greys_of(source: Source, labels: Image) -> tuple[dict[str, Array], tuple[st
             f"the image ({image.axes} {shape_text(image.data.shape)}) does not fit the labels "
             f"({labels.axes} {shape_text(labels.data.shape)})"
         )
-    data: Array = image.data
+    data = image.data
     if not is_lazy(labels.data) and hasattr(data, "dask"):
         data = computed(data)
     if not extra:

@@ -102,7 +102,7 @@ def _copied_tasks(array: da.Array, keys: list[Key], name: str) -> Graph:
     """These chunks under another name. Dask's `clone` breaks rechunked and sliced arrays."""
     with dask.config.set({"optimization.fuse.active": None}):  # which makes every task a `Task`
         graph = array.__dask_optimize__(array.dask, keys)
-    renamed = {key: (f"clone-{name}", number) for number, key in enumerate(graph)}
+    renamed: dict[Key, Key] = {key: (f"clone-{name}", number) for number, key in enumerate(graph)}
     renamed |= {key: (name, *cast(tuple[Key, ...], key)[1:]) for key in keys}
     return {renamed[key]: task.substitute(renamed, renamed[key]) for key, task in graph.items()}
 
