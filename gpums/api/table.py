@@ -10,10 +10,11 @@ from gpums.io.image import Image
 from gpums.io.writers.units import SYMBOLS
 from gpums.model.model import Model
 from gpums.report.tables import Row
+from gpums.stages.grey.fit import LevelFit
 from gpums.stages.pipeline import Fit
 
 TABLE_AXES = "TC"
-_NUMBERS = ("mode", "low", "high", "volume")
+_NUMBERS = ("mode", "low", "high", "volume", "share_low", "share_high")
 
 
 def fitted_counts(model: Model, fit_letters: str) -> tuple[np.ndarray, str]:
@@ -49,12 +50,32 @@ def class_rows(
         place = {"time": at.get("T"), "channel": at.get("C")}
         place["channel_name"] = names[at["C"]] if "C" in at and at["C"] < len(names) else None
         total = int(counts[index].sum())
+        ranges = _share_ranges(here.tolist(), counts[index] / max(total, 1))
         for number, extent in enumerate(_extents(here.tolist(), own_range)):
             voxels = int(counts[index][number])
             amounts = {"voxels": voxels, "share": voxels / total if total else 0.0}
             volume = {"volume": size and float(volumes[index][number]), "unit": unit}
-            rows.append(place | {"class": number + 1} | extent | amounts | volume)
+            rows.append(place | {"class": number + 1} | extent | amounts | volume | ranges[number])
     return rows
+
+
+def _share_ranges(fits: Sequence[Fit], shares: np.ndarray) -> list[Row]:
+    """Each class's share with its thresholds at the inner and the outer end of their uncertainty.
+
+    Of other voxels than the fitted ones, the same part of each class is taken to be in doubt.
+    """
+    fits = [fit.completed() for fit in fits if fit.counts.any()]
+    known = [fit for fit in fits if isinstance(fit, LevelFit) and fit.margins is not None]
+    if not known or len(known) < len(fits):
+        return [{"share_low": None, "share_high": None}] * len(shares)
+    fitted, doubtful = np.zeros(len(shares)), np.zeros((len(shares) + 1, 2))
+    for fit in known:
+        fitted[: len(fit.counts)] += fit.counts
+        doubtful[1 : len(fit.counts)] += np.reshape(fit.margins or (), (-1, 2)) * fit.counts.sum()
+    up, down = np.minimum([doubtful[1:, 0], doubtful[:-1, 1]] / fitted.clip(1), 1) * shares
+    lows = (shares - up - down).clip(0).tolist()
+    highs = (shares + np.append(0, up[:-1]) + np.append(down[1:], 0)).clip(0, 1).tolist()
+    return [{"share_low": low, "share_high": high} for low, high in zip(lows, highs, strict=True)]
 
 
 def _extents(fits: Sequence[Fit], own_range: bool) -> Iterator[Row]:

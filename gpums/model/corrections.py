@@ -26,4 +26,5 @@ def with_boundary(fit: LevelFit, boundary: int, value: float) -> LevelFit:
     if fit.histogram is not None:
         np.add.at(counts, cuts.searchsorted(fit.histogram.levels()), fit.histogram.counts)
     modes = fit.modes.clip(np.r_[-np.inf, cuts], np.r_[cuts, np.inf])
-    return replace(fit, thresholds=threshold_array(thresholds), modes=modes, counts=counts)
+    moved = threshold_array(thresholds)
+    return replace(fit, thresholds=moved, modes=modes, counts=counts, margins=None)

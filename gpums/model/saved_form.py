@@ -52,7 +52,8 @@ def from_dict(saved: object) -> dict[str, Any]:
         model = msgspec.convert(saved, _Schema)
     except msgspec.ValidationError as error:
         raise GpumsError(f"it is damaged: {error}") from error
-    fits = tuple(from_saved(fit, FITS) for fit in model.fits)
+    added = {"margins": None} if saved["version"] == 1 else {}
+    fits = tuple(from_saved(added | fit, FITS) for fit in model.fits)
     filled = len(fits) == math.prod(model.fit_shape) and min(model.fit_shape, default=1) > 0
     if len({fit.kind for fit in fits}) != 1 or not filled:
         raise GpumsError(f"it is damaged: its fits do not fill the shape {model.fit_shape}")

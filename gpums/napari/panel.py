@@ -32,7 +32,18 @@ from gpums.napari.worker import Job, Worker, plain_message
 from gpums.report.style import class_colours
 from gpums.report.tables import Row, readable
 
-_COLUMNS = ("class", "time", "channel", "share", "volume", "area", "voxels", "mode", "range")
+_COLUMNS = (
+    "class",
+    "time",
+    "channel",
+    "share",
+    "share range",
+    "volume",
+    "area",
+    "voxels",
+    "mode",
+    "range",
+)
 _LABEL_FORMATS = "OME-TIFF (*.ome.tif);;OME-Zarr (*.ome.zarr);;NIfTI (*.nii.gz);;NumPy (*.npy)"
 
 

@@ -12,7 +12,7 @@ Row: TypeAlias = dict[str, Any]
 
 CLASS_COLUMNS = (
     *("file", "time", "channel", "channel_name", "class", "mode", "low", "high"),
-    *("voxels", "share", "volume", "unit"),
+    *("voxels", "share", "volume", "unit", "share_low", "share_high"),
 )
 _MAX_PRINTED_ROWS = 40
 
@@ -44,8 +44,16 @@ def _cells(row: Row, spread: float, largest: float) -> dict[str, str]:
         "range": span or (high and f"up to {high}"),
         "voxels": number(row["voxels"]),
         "share": percent(row["share"]),
+        "share range": _share_range(row),
         "volume" if unit.endswith("3") else "area": unit and quantity(row["volume"], unit, largest),
     }
+
+
+def _share_range(row: Row) -> str:
+    if row.get("share_low") is None:  # rows from a version 1 record lack it
+        return ""
+    decimals = 1 if row["share_high"] - row["share_low"] > 0.002 else 2
+    return f"{100 * row['share_low']:.{decimals}f} to {row['share_high']:.{decimals}%}"
 
 
 def _grey(value: float | list[float] | None, spread: float) -> str:

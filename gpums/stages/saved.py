@@ -28,6 +28,7 @@ def to_saved(value: object) -> object:
         return list(map(to_saved, value))
     if not is_dataclass(value):
         return value
+    value = value.completed() if isinstance(value, Stage) else value
     saved = {name: to_saved(getattr(value, name)) for name in _saved_names(value)}
     return {"kind": value.kind, **saved} if isinstance(value, Stage) else saved
 

@@ -11,6 +11,10 @@ class Stage:
 
     kind: ClassVar[str]  # its name in a saved model
 
+    def completed(self) -> Self:
+        """The stage with the fields that only tables and its saved form need."""
+        return self
+
     def checked(self) -> Self:
         """The stage, once loaded. Raises GpumsError for values that its types allow in vain."""
         return self

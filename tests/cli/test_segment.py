@@ -41,9 +41,9 @@ def test_labels_and_table(gpums, any_size, stack):
 def test_text_has_mode_range_and_share(gpums):
     np.save("in.npy", np.repeat(np.uint8([[10, 10, 10, 200]]), 50, 0))
     lines = gpums("segment in.npy out.npy --boundaries valleys").splitlines()
-    assert lines[1].split() == ["class", "mode", "range", "voxels", "share"]
+    assert lines[1].split() == ["class", "mode", "range", "voxels", "share", "share", "range"]
     assert lines[2].split()[:3] == ["1", "10", "10"]
-    assert lines[3].split()[-3:] == ["200", "50", "25.00%"]
+    assert lines[3].split()[-6:] == ["200", "50", "25.00%", "25.00", "to", "25.00%"]
 
 
 @pytest.mark.parametrize(

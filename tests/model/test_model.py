@@ -28,7 +28,9 @@ def test_format_version_1_opens_whole(tmp_path):
     (tmp_path / "m.json").write_text(VERSION_1)
     model = Model.load(tmp_path / "m.json")
     assert model.apply(np.array([[0, 40, 41], [10, 11, 51]])).tolist() == [[0, 1, 2], [1, 2, 3]]
-    assert json.loads(json.dumps(model.to_dict())) == json.loads(VERSION_1) | {"version": 2}
+    expected = json.loads(VERSION_1) | {"version": 2}
+    expected["fits"] = [fit | {"margins": None} for fit in expected["fits"]]
+    assert json.loads(json.dumps(model.to_dict())) == expected
 
 
 @pytest.mark.parametrize("per_axis", [None, 1])

@@ -18,6 +18,8 @@ from gpums.stages.grey.histogram import EXACT_INTEGERS, Histogram
 from gpums.stages.provenance import Provenance
 from gpums.stages.saved import NOT_SAVED
 
+Margins = tuple[tuple[float, float], ...]  # for each threshold: below it and above it
+
 
 @dataclass(frozen=True, eq=False)
 class LevelFit(Provenance):
@@ -27,12 +29,32 @@ class LevelFit(Provenance):
     modes: NDArray[np.float64]  # NaN where unknown
     counts: NDArray[np.int64]
     histogram: Histogram | None = field(default=None, repr=False, metadata=NOT_SAVED)
+    margins: Margins | None = None  # see `completed`
 
     @classmethod
     def from_thresholds(cls, thresholds: Any) -> "LevelFit":
         thresholds = threshold_array(thresholds)
         classes = len(thresholds) + 1
         return cls(thresholds, np.full(classes, np.nan), np.zeros(classes, np.int64))
+
+    @property
+    def uncertainty(self) -> float:
+        """How far a threshold may be off, as a share of the step between its two modes."""
+        return 0.05
+
+    def completed(self) -> Self:
+        """With `margins`: the shares of the fitted voxels within each threshold's uncertainty.
+
+        That spans the threshold and the half height between the modes, where a blurred edge lies.
+        """
+        if self.histogram is None or self.thresholds.dtype != float or np.isnan(self.modes).any():
+            return self
+        cuts, halves = self.thresholds, self.modes / 2
+        middles, slack = halves[:-1] + halves[1:], np.diff(halves) * (2 * self.uncertainty)
+        ends = [np.minimum(cuts, middles) - slack, cuts, np.maximum(cuts, middles) + slack]
+        below = np.append(0, self.histogram.counts.cumsum())
+        shares = np.diff(below[self.histogram.levels().searchsorted(ends, "right")], axis=0)
+        return replace(self, margins=tuple(map(tuple, (shares.T / max(below[-1], 1)).tolist())))
 
     def merge(self, classes: Sequence[int]) -> "LevelFit":
         """Join `classes`, which are ascending labels. Those that this fit lacks are passed over."""
@@ -46,12 +68,15 @@ class LevelFit(Provenance):
         modes[start] = self.modes[start + self.counts[start:stop].argmax()]
         counts[start] = self.counts[start:stop].sum()
         thresholds = np.delete(self.thresholds, np.s_[start : stop - 1])
-        return replace(self, thresholds=thresholds, modes=modes, counts=counts)
+        margins = self.margins and self.margins[:start] + self.margins[stop - 1 :]
+        return replace(self, thresholds=thresholds, modes=modes, counts=counts, margins=margins)
 
     def checked(self) -> Self:
         thresholds = threshold_array(self.thresholds.tolist())
         if not self.modes.shape == self.counts.shape == (len(thresholds) + 1,):
             raise GpumsError("a fit needs one more mode and count than it has thresholds")
+        if self.margins is not None and len(self.margins) != len(thresholds):
+            raise GpumsError("a fit needs a pair of margins for each threshold")
         self.check_provenance(())
         return replace(self, thresholds=thresholds)
 

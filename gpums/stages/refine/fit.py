@@ -25,6 +25,10 @@ class RefinedFit(LevelFit):
     def of(cls, fit: LevelFit, refinement: Refinement) -> Self:
         return cls(**vars(fit), refinement=refinement)
 
+    @property
+    def uncertainty(self) -> float:
+        return super().uncertainty * (2 if self.refinement.changes_values else 1)
+
     def checked(self) -> Self:
         self.refinement.check(len(self.modes))
         return super().checked()
