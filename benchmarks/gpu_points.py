@@ -1,7 +1,8 @@
 """Exact sums over all pairs of 10⁵ × 3 points on the GPU.
 
 Our times include the copies to and from the host. The floor is the time that the same number of
-float32 exponentials takes in a kernel that does nothing else.
+float32 exponentials takes in a kernel that does nothing else. The peer needs cuBLAS, which
+CuPy's extra `ctk` brings.
 """
 
 from collections.abc import Iterator

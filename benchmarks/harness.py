@@ -16,7 +16,7 @@ class Row(NamedTuple):
     peer: str  # or a floor, such as a plain copy
     theirs: float
     target: float | None = None  # the least theirs / ours that we aim for
-    unit: str = "s"  # "s" or "MiB"
+    unit: str = "s"  # "s", "MiB", or none for a count
 
 
 def seconds(job: Callable[[], Any], budget: float = 2.0, wait: Callable[[], Any] = bool) -> float:

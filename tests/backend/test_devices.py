@@ -18,7 +18,12 @@ from tests.images import three_phases
 GREY, TRUTH = three_phases((4, 24, 24))
 RGB = np.stack([GREY[0], 255 - GREY[0], GREY[0] // 2], -1).astype("u1")
 MASK = np.random.default_rng(0).random(GREY.shape) > 0.2
+DISC = np.hypot(*np.mgrid[-24:24, -24:24]) < 18
+NOISY = np.random.default_rng(0).normal(100 + 40 * DISC, 16).astype("u2")
+POROUS = np.where(DISC & (np.indices(DISC.shape) % 8 > 2).any(0), 200, 20) + NOISY // 16
 JOBS = {
+    "context": (NOISY, None, {}),
+    "sample": (POROUS, None, {"within": "sample"}),
     "grey": (GREY, None, {}),
     "named axes": (GREY, np.where(MASK, 1, np.nan), {"axes": "ZYX"}),
     "colour": (RGB, MASK[0, ..., None].repeat(3, 2), {"channel_axis": -1}),
@@ -87,6 +92,27 @@ def test_dask_blocks_pass_through_a_second_gpu(job, put):
     result = gpums.segment(da.from_array(image, 12), mask=put(mask, 0), device="cuda:1", **options)
     assert_array_equal(result.labels, expected)
     assert result.device == "cuda:1"
+
+
+@pytest.mark.parametrize(("home", "device"), [(1, "auto"), (0, "cuda:1"), (None, "cuda:1")])
+@pytest.mark.parametrize("options", [{}, {"split": True, "fill_holes": True, "min_size": 3}])
+def test_objects_anywhere(put, home, device, options):
+    expected = gpums.measure(TRUTH, 1, GREY, device="cpu", **options)
+    found = gpums.measure(put(TRUTH, home), 1, put(GREY, home), device=device, **options)
+    assert_array_equal(to_host(found.labels), expected.labels)
+    np.testing.assert_equal(found.table(), expected.table())
+
+
+def test_a_result_on_a_second_gpu_is_counted_saved_and_reported(job, put, tmp_path):
+    image, mask, options, expected = job
+    result = gpums.segment(put(image, 1), mask=put(mask, 1), **options)
+    assert result.table()["voxels"].tolist() == np.bincount(expected.ravel())[1:].tolist()
+    result.save(tmp_path / "labels.npy")
+    assert_array_equal(np.load(tmp_path / "labels.npy"), expected)
+    result.report(tmp_path / "report.html")
+    assert "cuda:1" in (tmp_path / "report.html").read_text("utf-8")
+    applied = result.model.apply(put(image, 1), mask=put(mask, 1))
+    assert_array_equal(applied.get(), expected)
 
 
 def test_images_of_different_types_on_a_second_gpu(put):
