@@ -64,13 +64,14 @@ def overlapping_phases(density: Density, part: Inliers) -> list[float]:
 def _cores(evidence: _Evidence, peaks: list[int], reach: float, needed: float) -> list[int]:
     """Between each two stretches that part points, the cell that draws them together most."""
     walls = [0, *(evidence.apart > needed).nonzero()[0].tolist(), CELLS]
-    cores = [a + int(evidence.convex[a:b].argmin()) for a, b in pairwise(walls) if b - a > 1]
+    stretches = [(a, b) for a, b in pairwise(walls) if b - a > 1]
+    cores = [a + int(evidence.convex[a:b].argmin()) for a, b in stretches]
     return [
         core
-        for core in cores
+        for core, (start, stop) in zip(cores, stretches, strict=True)
         if evidence.convex[core] < -needed
-        # Any density bends down where its range ends.
-        and (reach <= core < CELLS - reach or any(abs(core - peak) < reach for peak in peaks))
+        # Any density bends down where its range ends, so there it takes a peak.
+        and (reach <= core < CELLS - reach or any(start <= peak < stop for peak in peaks))
     ]
 
 

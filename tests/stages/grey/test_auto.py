@@ -160,6 +160,10 @@ def test_images_with_one_mode_still_split(name, expected):
     assert found == pytest.approx(expected, abs=17)
 
 
+def test_a_flat_topped_phase_that_ends_abruptly_keeps_its_neighbour():
+    assert gpums.fit(data.coins()[:256, :256], context=False).n_classes == 2
+
+
 @seeds
 @pytest.mark.parametrize(("scale", "dark", "bright"), [(25, 0.3, 8), (16, 1, 12), (1, 0.2, 9)])
 def test_photon_counts_are_noise_however_they_are_scaled(scale, dark, bright, seed):
