@@ -48,7 +48,7 @@ def overlapping_phases(density: Density, part: Inliers) -> list[float]:
     slack = np.minimum(np.abs(density.shifts[0]) / (2 * density.sigmas[0]), SLACK)
     evidence = _Evidence(roots[0], convex, convex + slack * roots[0])
     # A part is magnified, and with it the steps of a blurred edge.
-    needed = max(SLIGHT * (1.5 if any(part.beyond) else 1), _NOISE / unit)
+    needed = max(SLIGHT, _NOISE / unit) * (1.5 if any(part.beyond) else 1)
     cores = _cores(evidence, peaks, 2 * density.sigmas[0], needed)
     for dark, bright in pairwise(cores):
         if not any(dark <= cut <= bright for cut in cuts):

@@ -28,7 +28,7 @@ def find_phases(
     while True:
         smaller: list[Inliers] = []
         for part, density in zip(parts, densities, strict=True):
-            if valleys := _deep_valleys(density, part.least):
+            if valleys := _deep_valleys(density, part):
                 smaller += _divided(part, [density.value(cell + 1e-3) for cell in valleys])
             else:
                 centres += map(density.value, overlapping_phases(density, part))
@@ -38,9 +38,10 @@ def find_phases(
         densities = smooth(backend, parts, bandwidth)
 
 
-def _deep_valleys(density: Density, least: float) -> list[int]:
+def _deep_valleys(density: Density, part: Inliers) -> list[int]:
     """At the scale that shows most. A peak too light to be a class joins the nearest other."""
-    handful = min(FEWEST_VOXELS / 2, density.sums[0, -1] / 4)  # which chance can put anywhere
+    # Chance can put a handful anywhere, and the more so in the magnified tails of a part.
+    handful = min(FEWEST_VOXELS / (1 if any(part.beyond) else 2), density.sums[0, -1] / 4)
     rows = density.heights
     left, right = np.maximum.accumulate(rows, 1), np.maximum.accumulate(rows[:, ::-1], 1)
     most: list[int] = []
@@ -50,7 +51,7 @@ def _deep_valleys(density: Density, least: float) -> list[int]:
             continue
         valleys = [dark + heights[dark:bright].argmin() for dark, bright in pairwise(peaks)]
         sizes = np.diff(density.sums[0, [0, *valleys, -1]]).tolist()
-        while len(peaks) > 1 and min(sizes) < least * (1 - 1e-9):
+        while len(peaks) > 1 and min(sizes) < part.least * (1 - 1e-9):
             light = sizes.index(min(sizes))
             size, peak = sizes.pop(light), peaks.pop(light)
             sizes[min(range(len(peaks)), key=lambda other: abs(peaks[other] - peak))] += size

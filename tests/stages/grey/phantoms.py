@@ -1,10 +1,16 @@
 """Images whose true classes are known. Each maker returns (image, labels from 1)."""
 
+from functools import partial
+
 import numpy as np
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
+import gpums
+
 VOXELS = 100_000
+
+fit, segment = partial(gpums.fit, context=False), partial(gpums.segment, context=False)
 
 
 def stored(image, dtype="u2"):

@@ -1,17 +1,26 @@
-"""The default rule on images whose classes are known."""
+"""The histogram rule on images whose classes are known."""
 
 import numpy as np
 import pytest
 from skimage import data
 
 import gpums
-from tests.stages.grey.phantoms import VOXELS, fluorescence, lowest_recall, mixture, porous, stored
+from tests.stages.grey.phantoms import (
+    VOXELS,
+    fit,
+    fluorescence,
+    lowest_recall,
+    mixture,
+    porous,
+    segment,
+    stored,
+)
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
 
 def assert_finds(image, truth, recall=0.97, **options):
-    labels = gpums.segment(image, **options).labels
+    labels = segment(image, **options).labels
     assert labels.max() == truth.max()
     assert lowest_recall(labels, truth) >= recall
 
@@ -41,7 +50,7 @@ ONE_PHASE = {
 @pytest.mark.parametrize("name", ONE_PHASE)
 def test_one_phase_is_one_class(name, seed):
     with pytest.warns(gpums.GpumsWarning, match="one class"):
-        assert gpums.segment(ONE_PHASE[name](np.random.default_rng(seed))).labels.max() == 1
+        assert segment(ONE_PHASE[name](np.random.default_rng(seed))).labels.max() == 1
 
 
 MIXTURES = {  # means, deviations, shares, least recall
@@ -109,7 +118,7 @@ def test_each_value_of_a_label_image_is_a_class(values, shares):
 
 
 def test_tiny_images():
-    assert gpums.segment(np.array([10, 11, 12, 200, 201, 203])).labels.tolist() == [1] * 3 + [2] * 3
+    assert segment(np.array([10, 11, 12, 200, 201, 203])).labels.tolist() == [1] * 3 + [2] * 3
     image, truth = mixture(np.random.default_rng(0), [600, 1800, 3000], 80, size=64)
     assert_finds(stored(image), truth, 1)
 
@@ -121,7 +130,7 @@ def test_tiny_images():
 )
 def test_blurred_edges_make_no_class_and_no_bias(porosity, grain, blur, noise, seed):
     image, _ = porous(np.random.default_rng(seed), porosity, grain, blur, noise)
-    counts = gpums.fit(image).counts
+    counts = fit(image).counts
     assert len(counts) == 2
     assert counts[0] / image.size == pytest.approx(porosity, rel=0.05)
 
@@ -146,7 +155,7 @@ def test_a_shoulder_beside_a_second_phase_is_a_class():
     rng = np.random.default_rng(0)
     image, truth = mixture(rng, [-1000, 30, 0], [10, 25, 0], [0.5, 0.38, 0.12])
     image[truth == 3] = rng.triangular(100, 100, 1900, np.sum(truth == 3))
-    air, bone = gpums.fit(stored(image, "i2")).thresholds
+    air, bone = fit(stored(image, "i2")).thresholds
     assert -900 < air < -100
     assert 130 < bone < 500
 
@@ -156,12 +165,12 @@ def test_a_shoulder_beside_a_second_phase_is_a_class():
 )
 def test_images_with_one_mode_still_split(name, expected):
     """The page has ink, shaded paper and lit paper."""
-    found = gpums.fit(getattr(data, name)(), context=False).thresholds
+    found = fit(getattr(data, name)()).thresholds
     assert found == pytest.approx(expected, abs=17)
 
 
 def test_a_flat_topped_phase_that_ends_abruptly_keeps_its_neighbour():
-    assert gpums.fit(data.coins()[:256, :256], context=False).n_classes == 2
+    assert fit(data.coins()[:256, :256]).n_classes == 2
 
 
 @seeds
@@ -198,7 +207,7 @@ def test_given_classes_finds_objects_too_rare_for_the_default():
 def test_given_classes_separate_phases_that_show_no_valley(count, gap, seed):
     means = 1000 + gap * np.arange(count)
     image, _ = mixture(np.random.default_rng(seed), means, 100)
-    found = gpums.fit(stored(image), n_classes=count).thresholds
+    found = fit(stored(image), n_classes=count).thresholds
     np.testing.assert_allclose(found, means[:-1] + gap / 2, atol=40)
 
 
@@ -211,13 +220,13 @@ def test_given_classes_go_to_large_phases_before_a_small_far_one():
 @pytest.mark.filterwarnings("ignore::gpums.GpumsWarning")
 def test_a_wider_bandwidth_gives_fewer_classes():
     image, _ = mixture(np.random.default_rng(0), [1000, 1500, 9000], 60, [0.4, 0.4, 0.2])
-    models = [gpums.fit(stored(image), bandwidth=sigma) for sigma in (50, 600, 20000)]
+    models = [fit(stored(image), bandwidth=sigma) for sigma in (50, 600, 20000)]
     assert [len(model.modes) for model in models] == [3, 2, 1]
     assert [(model.bandwidth, model.gamma) for model in models[:1]] == [(50, None)]
 
 
 def test_the_reported_bandwidth_is_that_of_the_sweep():
-    model = gpums.fit(data.camera())
+    model = fit(data.camera())
     assert model.gamma == 10
     assert model.bandwidth == pytest.approx(16.4675, abs=0.05)
 
@@ -230,5 +239,5 @@ def test_interpolated_voxels_among_rounded_ones_make_no_classes(channels, noise,
     truth = rng.random((300, 300)) < 0.3
     image = rng.normal(np.array([[60, 70, 80], [160, 60, 130]])[1 * truth], noise).round()
     image += (rng.random(image.shape) < share) * rng.uniform(-0.5, 0.5, image.shape)
-    result = gpums.segment(image if channels else image[..., 0], channel_axis=channels and -1)
+    result = segment(image if channels else image[..., 0], channel_axis=channels and -1)
     np.testing.assert_array_equal(result.labels, truth + 1)

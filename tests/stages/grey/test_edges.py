@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-import gpums
+from tests.stages.grey.phantoms import fit, segment
 
 FIELD = gaussian_filter(np.random.default_rng(1).standard_normal((200, 200)), 7)
 SHAPES = {
@@ -20,7 +20,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_layers_are_no_classes_and_bias_no_volume(shape, blur, noise):
     image = np.random.default_rng(0).normal(gaussian_filter(shape * 1.0, blur), noise)
-    model = gpums.fit(np.rint(2000 + 3000 * image).astype("u2"))
+    model = fit(np.rint(2000 + 3000 * image).astype("u2"))
     assert model.counts == pytest.approx([(~shape).sum(), shape.sum()], rel=0.03)
 
 
@@ -29,12 +29,12 @@ def test_layers_are_no_classes_and_bias_no_volume(shape, blur, noise):
 def test_small_phases_that_mirror_each_other_stay(shares, noise):
     rng = np.random.default_rng(0)
     truth = rng.choice(len(shares), 50_000, p=np.divide(shares, 100))
-    np.testing.assert_array_equal(gpums.segment(rng.normal(truth, noise)).labels, truth + 1)
+    np.testing.assert_array_equal(segment(rng.normal(truth, noise)).labels, truth + 1)
 
 
 def test_a_small_phase_among_the_layers_stays():
     sharp = SHAPES["disc"] * 1.0
     sharp[5:30, 5:45] = 0.3
     image = np.random.default_rng(0).normal(gaussian_filter(sharp, 1), 0.03)
-    labels = gpums.segment(image).labels
+    labels = segment(image).labels
     assert labels[0, -1] < np.median(labels[10:25, 10:40]) < labels[90, 90]
