@@ -14,7 +14,10 @@ for dtype in ("uint8", "uint16", "int16", "int32", "float32"):
     stack = np.broadcast_to(plane, SHAPE).astype(dtype)
     for options in ({}, {"mask": plane > 35}, {"ignore_value": 40}, {"per_axis": 0}):
         gpums.segment(stack, device="cpu", **options)
+    gpums.segment(stack, 4, device="cpu")  # more cuts have a loop of their own
     gpums.segment(stack[:4], spatial_radius=2, device="cpu")
+noisy = rng.normal(plane, 25, (8, *plane.shape)).astype("float32")
+gpums.measure(gpums.segment(noisy, device="cpu"), 1, device="cpu").table()
 gpums.segment(np.dstack([plane, plane.T, plane]).astype("uint8"), channel_axis=-1, device="cpu")
 
 importlib.import_module("matplotlib.font_manager")  # lists the fonts, for reports
