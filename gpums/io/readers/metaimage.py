@@ -56,7 +56,7 @@ def read_header(path: Path) -> Header:
         if key == "elementdatafile":  # always the last
             break
     for key in ("NDims", "DimSize", "ElementType", "ElementDataFile"):
-        if key.lower() not in fields:
+        if not fields.get(key.lower()):
             raise GpumsError(f"{path} is not a whole MetaImage header: it lacks {key} = ...")
     (count,) = lengths(path, "NDims", fields["ndims"], 1)
     shape = lengths(path, "DimSize", fields["dimsize"], count)[::-1]

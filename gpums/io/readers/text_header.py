@@ -32,7 +32,7 @@ def header_lines(path: Path) -> Iterator[tuple[str, str, str, int]]:
 
 def numbers(path: Path, key: str, text: str, count: int) -> list[float]:
     """`count` numbers apart by spaces, each with a decimal point or a decimal comma."""
-    words = [word.rstrip(",") for word in text.split()]
+    words = [word.rstrip(",") for word in re.split("[#;]", text)[0].split()]
     if len(words) != count or not all(
         re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", word, re.I) for word in words
     ):
