@@ -68,7 +68,8 @@ def test_ignoring_zeros_settles_it(tmp_path):
     data.flat[10_000:] = truth.flat[10_000:] = 0
     np.save(tmp_path / "a.npy", data)
     assert "--ignore-value 0" in refusal(tmp_path / "a.npy")
-    assert_array_equal(gpums.segment(tmp_path / "a.npy", ignore_value=0).labels, truth)
+    gpums.segment(tmp_path / "a.npy", ignore_value=0).save(tmp_path / "labels.npy")
+    check(tmp_path / "labels.npy", truth, "ZYX")
 
 
 def test_zeros_that_are_meant_are_read(tmp_path):

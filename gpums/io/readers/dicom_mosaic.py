@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,10 +55,10 @@ def mosaic_slices(frame: Frame, header: Dataset) -> list[Frame]:
 
 
 def private_value(header: Dataset, group: int, creator: str, offset: int) -> bytes | int | None:
-    if creator not in header.private_creators(group):
-        return None
-    block = header.private_block(group, creator)
-    return block[offset].value if offset in block else None
+    """A maker's own element. pydicom's `private_block` would sort the whole header to find it."""
+    blocks = takewhile(lambda block: (group, block) in header, range(0x10, 0x100))
+    tags = [(group, n << 8 | offset) for n in blocks if header[group, n].value == creator]
+    return next((header[tag].value for tag in tags if tag in header), None)
 
 
 def _csa_numbers(csa: bytes, name: bytes, count: int) -> list[float]:

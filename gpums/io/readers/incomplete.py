@@ -15,6 +15,7 @@ from gpums.blocks.boxes import block_shape
 from gpums.io.image import Image
 from gpums.io.readers.request import Request
 from gpums.io.readers.source import whole
+from gpums.io.write import read_record
 
 Item = TypeVar("Item")
 
@@ -85,10 +86,12 @@ def without_blank_tail(image: Image, request: Request) -> Image:
     def read(box: Box) -> np.ndarray:
         return np.asarray(source.read(box[order]))
 
-    last_row = (*(slice(n - 1, n) for n in shape[: lead + 1]), *whole(shape[lead + 1 :]))
-    if is_tiled := grain[lead + 1] not in (1, shape[lead + 1]) or math.prod(grain[:lead]) > 1:
-        last_row = tuple(slice(n - 1, n) for n in shape)
-    if (read(last_row) != blank).any():
+    is_tiled = grain[lead + 1] not in (1, shape[lead + 1]) or math.prod(grain[:lead]) > 1
+    end = [slice(n - 1, n) for n in shape]
+    if not is_tiled:  # a row near the end, but within a round field of view
+        row = shape[lead] - 1 - shape[lead] // 50
+        end[lead:] = slice(row, row + 1), *whole(shape[lead + 1 :])
+    if (read(tuple(end)) != blank).any() or read_record(source.path):  # labels have their zeros
         return image
     unit = (
         grain if is_tiled else block_shape(shape, grain, min(math.prod(shape[lead:]), _MOST_READ))
@@ -156,7 +159,8 @@ def stops_within_a_row(plane: np.ndarray, blank: float, blanks_follow: bool = Fa
     Only a field of view that is full or round is judged. The edge of a slice that was shifted and
     turned, or of a drawn region, can look the same.
     """
-    if not blanks_follow and (plane[-1] != blank).any():
+    middle = plane[:, plane.shape[1] // 2].reshape(len(plane), -1)[:, 0] != blank
+    if not blanks_follow and middle[::-1].argmax() <= middle.argmax() + 1:  # as above, so below
         return False
     filled = plane != blank
     filled = filled.any(-1) if filled.ndim > 2 else filled
@@ -177,7 +181,6 @@ def stops_within_a_row(plane: np.ndarray, blank: float, blanks_follow: bool = Fa
 
 def _stops_within_a_plane(planes: list[np.ndarray], blank: float) -> bool:
     """Whether the last plane ends well before those before it, which end alike."""
-    if len(planes) < 2 or not _is_measured(planes[-2], blank):
-        return False
     *usual, margin = ((plane != blank).ravel()[::-1].argmax() / plane.size for plane in planes)
-    return bool(margin > 0.05 + max(usual) + 4 * np.ptp(usual))
+    is_early = usual and margin > 0.05 + max(usual) + 4 * np.ptp(usual)
+    return bool(is_early and _is_measured(planes[-2], blank))

@@ -77,7 +77,7 @@ def _is_not_ours(record: logging.LogRecord) -> bool:
 @contextmanager
 def reading(path: Path | str) -> Iterator[None]:
     """Turn whatever a decoder raises into one line that names the file."""
-    for library in _TALKATIVE:
+    for library in () if _is_reading.get() else _TALKATIVE:
         logging.getLogger(library).addFilter(_is_not_ours)
     token = _is_reading.set(True)
     try:
