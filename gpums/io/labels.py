@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from gpums.blocks.runner import Blocks
 from gpums.io.image import Image, align_axes
 
 Start = tuple[int, ...]  # the index of a block's first voxel
-Work = Callable[[np.ndarray, Start], Any]
+Outcome = TypeVar("Outcome")
+Work = Callable[[np.ndarray, Start], Outcome]
+Counts = list[tuple[list[int], list[int]]]  # a block's, for each index along `count_axes`
+_Thinned = tuple[Start, np.ndarray] | None
 
 _MEMORY_BLOCK_VOXELS = 1 << 23
 _TILE_VOXELS = 1 << 18  # stays in cache
@@ -81,10 +84,10 @@ class Labels:
     def each_block(
         self,
         shape: tuple[int, ...],
-        work: Work,
-        receive: Callable[[Start, Any], None] | None,
-        done: Mapping[Start, Any] | None = None,
-        record: Callable[[Start, Any], None] = lambda start, counts: None,
+        work: Work[Outcome],
+        receive: Callable[[Start, Outcome], None] | None,
+        done: Mapping[Start, Counts] | None = None,
+        record: Callable[[Start, Counts], None] = lambda start, counts: None,
     ) -> None:
         """Run `work` on each block of `shape`, in parallel, and `receive` its outcome here.
 
@@ -94,9 +97,9 @@ class Labels:
         for counts in done.values():
             self._add(counts)
 
-        def finish(start: Start, found: tuple[Any, Any, Any]) -> None:
+        def finish(start: Start, found: tuple[Outcome, Counts, _Thinned]) -> None:
             outcome, counts, thinned = found
-            if self.overview:
+            if self.overview and thinned:
                 self.overview.add(*thinned)
             if receive:
                 receive(start, outcome)
@@ -108,7 +111,7 @@ class Labels:
         recipe = _Recipe(self.axes, self.n_classes, self.values, self.value_axes, counted, steps)
         for_each_block(self.data, shape, partial(recipe.run, work), finish, done, bool(receive))
 
-    def _add(self, counts: list[tuple[list[int], list[int]]]) -> None:
+    def _add(self, counts: Counts) -> None:
         for index, row in counts:
             self.counts[tuple(index)] += row  # type: ignore[index]
 
@@ -116,8 +119,8 @@ class Labels:
 def for_each_block(
     array: Array,
     shape: tuple[int, ...],
-    work: Work,
-    receive: Callable[[Start, Any], None] = lambda start, outcome: None,
+    work: Work[Outcome],
+    receive: Callable[[Start, Outcome], None] = lambda start, outcome: None,
     skip: Container[Start] = (),
     heavy: bool = False,
 ) -> None:
@@ -128,7 +131,7 @@ def for_each_block(
     )
 
 
-def _work_on(work: Work, backend: Backend, box: Box, block: Part) -> object:
+def _work_on(work: Work[Outcome], backend: Backend, box: Box, block: Part) -> Outcome:
     return work(block.values, box_start(box))
 
 
@@ -156,8 +159,10 @@ class _Recipe:
     count_axes: str | None
     steps: Mapping[str, int] | None
 
-    def run(self, work: Work, block: np.ndarray, start: Start) -> tuple[Any, Any, Any]:
-        counts, thinned = [], self.steps and self._thinned(self.steps, block, start)
+    def run(
+        self, work: Work[Outcome], block: np.ndarray, start: Start
+    ) -> tuple[Outcome, Counts, _Thinned]:
+        counts, thinned = [], self._thinned(self.steps, block, start) if self.steps else None
         if self.count_axes is not None:
             parts = self._parts(self.count_axes, block.shape, start)
             counts = [(index, self._count(block[part])) for index, part in parts]
@@ -178,7 +183,7 @@ class _Recipe:
 
     def _parts(
         self, along: str, shape: tuple[int, ...], start: Start
-    ) -> Iterator[tuple[list[int], tuple[Any, ...]]]:
+    ) -> Iterator[tuple[list[int], tuple[int | slice, ...]]]:
         """Each index along the axes `along` that a block holds, and where it is in the block."""
         positions = [self.axes.index(axis) for axis in along]
         for offsets in np.ndindex(*(shape[position] for position in positions)):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
@@ -19,6 +19,13 @@ from gpums.base.arrays import Box
 from gpums.io.readers.gzipped import DEFLATE_EXPANSION, GzipIndex
 from gpums.io.readers.request import require_bytes
 from gpums.io.readers.source import Source, extent, flat_indices
+
+
+class Seekable(Protocol):
+    """An open file, or a place in a gzip stream."""
+
+    def seek(self, offset: int, /) -> object: ...
+    def readinto(self, out: np.ndarray, /) -> int: ...
 
 
 def contiguous_source(
@@ -38,7 +45,7 @@ def contiguous_source(
 
 
 def _read(
-    open_file: Callable[[], AbstractContextManager[Any]],
+    open_file: Callable[[], AbstractContextManager[Seekable]],
     offset: int,
     shape: tuple[int, ...],
     dtype: np.dtype,
@@ -50,7 +57,9 @@ def _read(
     return block
 
 
-def read_box(file: Any, offset: int, shape: Sequence[int], region: Box, out: np.ndarray) -> None:
+def read_box(
+    file: Seekable, offset: int, shape: Sequence[int], region: Box, out: np.ndarray
+) -> None:
     """Fill `out` with a box of the array at `offset`, in as few reads as there can be."""
     cut = max((axis for axis, length in enumerate(shape) if out.shape[axis] < length), default=0)
     stride = math.prod(shape[cut + 1 :]) * out.itemsize

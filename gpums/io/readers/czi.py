@@ -22,6 +22,7 @@ from gpums.io.readers.request import Request
 from gpums.io.readers.source import whole
 
 if TYPE_CHECKING:
+    from _pylibCZIrw import SubBlockInfo
     from pylibCZIrw.czi import CziReader
 
 _WORDS = {"S": "scene", "H": "phase", "R": "rotation", "I": "illumination", "V": "view"}
@@ -80,7 +81,7 @@ def _tiles_by_image(file: CziReader) -> dict[tuple[tuple[str, int], ...], list[_
     """The tiles at full resolution, by their index along all dimensions but T, C and Z."""
     images = defaultdict(list)
 
-    def add(_: int, block) -> bool:  # type: ignore[no-untyped-def]
+    def add(_: int, block: SubBlockInfo) -> bool:
         place, box = block.coordinate.to_dict(), block.logicalRect
         if (box.w, box.h) == (block.physicalSize.w, block.physicalSize.h):
             plane = tuple(place.pop(axis, 0) for axis in "TCZ")

@@ -6,11 +6,11 @@ pydicom has no decoder of its own for them, and imagecodecs is here already.
 from __future__ import annotations
 
 import threading
-from typing import Any
 
 import imagecodecs
 from pydicom import uid
 from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import DecodeRunner
 
 _CODECS = {
     uid.JPEGLossless: "jpeg8_decode",
@@ -35,7 +35,7 @@ def is_available(syntax: uid.UID) -> bool:
     return syntax in _CODECS
 
 
-def decode_frame(encoded: bytes, runner: Any) -> bytes:
+def decode_frame(encoded: bytes, runner: DecodeRunner) -> bytes:
     pixels = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(encoded)
     runner.set_option("planar_configuration", 0)
     return bytes(pixels.astype(f"<u{runner.bits_allocated // 8}"))

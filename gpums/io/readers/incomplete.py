@@ -89,7 +89,7 @@ def without_blank_tail(image: Image, request: Request) -> Image:
     is_tiled = grain[lead + 1] not in (1, shape[lead + 1]) or math.prod(grain[:lead]) > 1
     end = [slice(n - 1, n) for n in shape]
     if not is_tiled:  # a row near the end, but within a round field of view
-        row = shape[lead] - 1 - shape[lead] // 50
+        row = shape[lead] - 1 - shape[lead] // 100
         end[lead:] = slice(row, row + 1), *whole(shape[lead + 1 :])
     if (read(tuple(end)) != blank).any() or read_record(source.path):  # labels have their zeros
         return image

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpums.base.arrays import Array
 from gpums.base.errors import GpumsError
 from gpums.blocks.inputs import nonzero
 from gpums.io.image import Image, align_axes
@@ -18,7 +19,7 @@ from gpums.io.readers.request import shape_text
 _LIKELIHOOD = "XYZTCS"
 
 
-def fit_mask(mask: Image, like: Image) -> Any:
+def fit_mask(mask: Image, like: Image) -> Array:
     """Where the mask is nonzero, as an array that broadcasts against the image."""
     inside: Any = nonzero(mask.data)
     axes = mask.axes

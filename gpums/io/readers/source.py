@@ -7,11 +7,10 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from gpums.base.arrays import Box
+from gpums.base.arrays import Array, Box
 from gpums.base.errors import GpumsError
 from gpums.blocks.boxes import block_shape
 from gpums.io.readers.request import reading, shape_text
@@ -67,7 +66,7 @@ class Source:
             read=partial(_read_kept, self, tuple(kept)),
         )
 
-    def load(self, *, lazy: bool, whole_axes: Sequence[int] = ()) -> Any:
+    def load(self, *, lazy: bool, whole_axes: Sequence[int] = ()) -> Array:
         """A NumPy array if it is small and `lazy` is false, otherwise a Dask array."""
         dtype = self.dtype.newbyteorder("=")
         size = math.prod(self.shape) * dtype.itemsize

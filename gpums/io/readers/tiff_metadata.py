@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from tifffile import RESUNIT, TiffFile, TiffPage, TiffPageSeries
@@ -116,7 +115,7 @@ def _ome_steps(pixels: ElementTree.Element) -> Steps:
     return steps
 
 
-def _imagej_steps(header: dict[str, Any], page: TiffPage) -> Steps:
+def _imagej_steps(header: dict[str, str | float], page: TiffPage) -> Steps:
     steps = _tag_steps(page, unit_name(header["unit"]))
     if "Y" in steps and "yunit" in header:
         steps["Y"] = (steps["Y"][0], unit_name(header["yunit"]))

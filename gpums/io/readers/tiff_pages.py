@@ -34,7 +34,7 @@ class _Layout:
     segment: tuple[int, ...]
     fill: float
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return _Layout, (self.path, self.key_offset, self.stored_dtype, self.segment, self.fill)
 
     @cached_property

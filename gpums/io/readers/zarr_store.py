@@ -21,6 +21,8 @@ from gpums.io.readers.request import Request, one_line
 from gpums.io.readers.source import Source
 from gpums.io.readers.zarr_chunks import WholeChunks, check_chunks
 
+Node = zarr.Array | zarr.Group
+
 
 def open_image(path: Path | str, request: Request) -> Image:
     """Open a store by its folder, or by its URL as a string."""
@@ -43,12 +45,13 @@ def open_image(path: Path | str, request: Request) -> Image:
     return _open_multiscale(path, node)
 
 
-def _ome(node: Any) -> dict[str, Any]:
+def _ome(node: Node) -> dict[str, Any]:
     """The OME attributes, which version 0.5 moved under a key of their own."""
-    return dict(node.attrs.get("ome", node.attrs))
+    attributes: dict[str, Any] = dict(node.attrs)
+    return dict(attributes.get("ome", attributes))
 
 
-def _choose(path: Path | str, root: Any, request: Request) -> Any:
+def _choose(path: Path | str, root: Node, request: Request) -> Node:
     if isinstance(root, zarr.Array):
         return root
     named = root.get(request.image.strip("/")) if request.image else None
@@ -61,7 +64,7 @@ def _choose(path: Path | str, root: Any, request: Request) -> Any:
     return list(images.values())[request.choose(path, shapes)]
 
 
-def _walk(node: Any, name: str) -> Iterator[tuple[str, Any]]:
+def _walk(node: Node, name: str) -> Iterator[tuple[str, Node]]:
     """Every image in a group. The metadata come first, since a web server lists no folders."""
     if isinstance(node, zarr.Array):
         if node.ndim >= 2 and node.dtype.kind in "biufc":
@@ -85,7 +88,7 @@ def _walk(node: Any, name: str) -> Iterator[tuple[str, Any]]:
             yield from _walk(member, f"{name}/{child}".lstrip("/"))
 
 
-def _full_resolution(path: Path | str, node: Any) -> Any:
+def _full_resolution(path: Path | str, node: Node) -> zarr.Array:
     if isinstance(node, zarr.Array):
         return node
     level = _ome(node)["multiscales"][0]["datasets"][0]["path"]
@@ -104,7 +107,7 @@ def _open_array(
     return check_chunks(Image(source, axes, files=(str(path),)), path, array, coarser)
 
 
-def _open_multiscale(path: Path | str, group: Any) -> Image:
+def _open_multiscale(path: Path | str, group: zarr.Group) -> Image:
     ome, array = _ome(group), _full_resolution(path, group)
     multiscale = ome["multiscales"][0]
     levels = multiscale["datasets"]
@@ -120,7 +123,7 @@ def _open_multiscale(path: Path | str, group: Any) -> Image:
         for entry in entries
     )
     coarser = group.get(levels[1]["path"]) if len(levels) > 1 else None
-    image = _open_array(path, array, coarser, axes)
+    image = _open_array(path, array, coarser if isinstance(coarser, zarr.Array) else None, axes)
 
     steps, starts = np.ones(array.ndim), np.zeros(array.ndim)
     for holder in (levels[0], multiscale):

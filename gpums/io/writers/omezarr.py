@@ -5,7 +5,7 @@ import json
 import math
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -124,12 +124,12 @@ def _layout(axes: str, shape: Shape, block: Shape) -> tuple[Shape, Shape]:
     return tuple(shard), tuple(chunk)
 
 
-def _read_back(level: ShardedArray, block: Shape, whole: bool) -> Any:
+def _read_back(level: ShardedArray, block: Shape, whole: bool) -> Array:
     import zarr
 
     array = zarr.open_array(level.path, mode="r")
     if whole:
-        return array[...]
+        return np.asarray(array[...])
     from gpums.blocks.lazy import as_dask
 
     return as_dask(cast(Array, array), block)
@@ -140,7 +140,7 @@ def _store(levels: list[tuple[ShardedArray, Shape]], block: np.ndarray, start: S
         array.write(block[tuple(slice(None, None, by) for by in step)], _divided(start, step))
 
 
-def _ome_metadata(labels: Labels, steps: list[Shape]) -> dict[str, Any]:
+def _ome_metadata(labels: Labels, steps: list[Shape]) -> dict[str, object]:
     image = labels.image
     axes = [
         {"name": axis.lower(), "type": _AXIS_TYPES[axis]}
@@ -162,7 +162,7 @@ def _ome_metadata(labels: Labels, steps: list[Shape]) -> dict[str, Any]:
         for level, step in enumerate(steps)
     ]
     multiscale = {"name": "labels", "type": "nearest", "axes": axes, "datasets": datasets}
-    metadata = {"version": "0.5", "multiscales": [multiscale]}
+    metadata: dict[str, object] = {"version": "0.5", "multiscales": [multiscale]}
     if not labels.are_classes:
         return metadata
     count = labels.n_classes if labels.values is None else 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpums.base.atomic import replacing
 from gpums.base.errors import GpumsError
-from gpums.io.labels import Start
+from gpums.io.labels import Counts, Start
 
 
 class StoreDraft:
@@ -19,7 +19,7 @@ class StoreDraft:
         self.store = self.folder / "store"
         self._journal = self.folder / "blocks.jsonl"
 
-    def keep(self, name: str, value: Any) -> None:
+    def keep(self, name: str, value: object) -> None:
         with replacing(self.folder / f"{name}.json") as draft:
             draft.write_text(json.dumps(value))
 
@@ -31,11 +31,11 @@ class StoreDraft:
         except (FileNotFoundError, ValueError):  # a power cut can leave a file short
             return None
 
-    def record(self, start: Start, counts: Any) -> None:
+    def record(self, start: Start, counts: Counts) -> None:
         with self._journal.open("a") as journal:
             journal.write("\n" + json.dumps([start, counts]))
 
-    def finished_blocks(self) -> dict[Start, Any]:
+    def finished_blocks(self) -> dict[Start, Counts]:
         """By the journal. Their files may since have been lost."""
         finished = {}
         for line in self._journal.read_bytes().splitlines() if self._journal.exists() else []:
@@ -44,7 +44,7 @@ class StoreDraft:
                 finished[tuple(start)] = counts
         return finished
 
-    def finish(self, group: dict[str, Any]) -> None:
+    def finish(self, group: dict[str, object]) -> None:
         """Add the group's metadata, without which nothing opens the store; put it in place."""
         for stray in list(self.store.rglob("*.partial")):  # from a killed writer
             stray.unlink()

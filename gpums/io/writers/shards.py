@@ -9,7 +9,6 @@ import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import google_crc32c
 import imagecodecs
@@ -84,7 +83,7 @@ class ShardedArray:
             for position in np.ndindex(*grid):
                 corner = tuple(n * size for n, size in zip(position, self.chunk, strict=True))
                 if (chunk := block[box_at(corner, self.chunk)]).size:
-                    voxels: Any = padded(chunk, self.chunk).astype(little_endian, copy=False)
-                    encoded = imagecodecs.zstd_encode(voxels, _ZSTD_LEVEL)
+                    voxels = padded(chunk, self.chunk).astype(little_endian, copy=False)
+                    encoded = imagecodecs.zstd_encode(voxels.data, _ZSTD_LEVEL)
                     index[position] = file.tell(), file.write(encoded)
             file.write(index.tobytes() + struct.pack("<I", google_crc32c.value(index.tobytes())))
