@@ -56,7 +56,7 @@ class Run:
         with taking_notes() as notes:
             scan = scan_of(source, settings)
             if scan.image.files != (str(Path(source).absolute()),):
-                Inputs(scan.image.files).protect(target)
+                Inputs([source, *scan.image.files]).protect(target)
             self.written.check(output, scan)
             same = self._resumable_job(scan, source) if is_store(target) else {}
             with output.opened(same, files_of(scan, settings)):

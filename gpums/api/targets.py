@@ -1,6 +1,5 @@
 """Where results go, and what they may replace."""
 
-import glob
 import hashlib
 import json
 import os
@@ -10,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpums.base.errors import GpumsError
-from gpums.io.read import holds_zarr, is_image_file
+from gpums.io.read import holds_zarr, is_image_file, matching_paths
 from gpums.io.write import is_store, output_suffix, read_record, writer_for
 
 _KEPT_FORMATS = {".png": "png", ".npy": "npy", ".nii": "nii.gz", ".zarr": "ome.zarr"}
@@ -22,7 +21,7 @@ class Inputs:
     def __init__(self, paths: Iterable[str | None]) -> None:
         found = {path: _identity(Path(path)) for path in paths if path}
         patterns = [path for path, identity in found.items() if not identity]
-        slices = {match: pattern for pattern in patterns for match in glob.glob(pattern)}  # noqa: PTH207
+        slices = {str(match): pattern for pattern in patterns for match in matching_paths(pattern)}
         found |= {match: _identity(Path(match)) for match in slices}
         self._names = {identity: path for path, identity in found.items() if identity}
         self._paths = [Path(path) for path, identity in found.items() if identity]
@@ -45,7 +44,9 @@ class Inputs:
             raise GpumsError(f"{target} would lie among the slices {pattern}: put it elsewhere")
         for depth, folder in enumerate(target.resolve().parents):
             name = self._names.get(_identity(folder) or (0, 0))
-            if name and (depth == 0 or holds_zarr(folder)):
+            if name and (
+                depth == 0 or holds_zarr(folder) or target.resolve().parent in self._holders
+            ):
                 raise GpumsError(
                     f"{target} would become part of the input {name}: put it elsewhere"
                 )
@@ -100,7 +101,7 @@ def state_of(files: Iterable[str]) -> str:
             paths = [Path(name)]
         else:
             paths = [Path(folder, file) for folder, _, names in os.walk(name) for file in names]
-            paths = paths or [Path(match) for match in glob.glob(name)]  # noqa: PTH207
+            paths = paths or matching_paths(name)
         for path in sorted(paths):  # a URL has none
             status = path.stat()
             states.append([path.name, status.st_size, status.st_mtime_ns])

@@ -14,12 +14,12 @@ from gpums.base.errors import GpumsError
 from gpums.io.image import Image
 from gpums.io.readers.axes import guess_axes, override_axes
 from gpums.io.readers.calibration import override_spacing, tidy_calibration
-from gpums.io.readers.locate import holds_zarr, is_image_file, open_input
+from gpums.io.readers.locate import holds_zarr, is_image_file, matching_paths, open_input
 from gpums.io.readers.mask import fit_mask
 from gpums.io.readers.request import Request
 from gpums.io.write import read_record
 
-__all__ = ["holds_zarr", "is_image_file", "read_image", "read_mask"]
+__all__ = ["holds_zarr", "is_image_file", "matching_paths", "read_image", "read_mask"]
 
 
 def read_image(

@@ -16,6 +16,7 @@ from gpums.io.readers import source
 from gpums.io.writers.partial_store import open_draft
 from gpums.io.writers.shards import ShardedArray
 from tests.cli.support import contents, phantom, save
+from tests.io.read_support import write_dicom
 
 SUFFIXES = ["tif", "zarr", "nii.gz", "nii", "png", "npy"]
 DRAFT = Path("out.zarr.gpums-partial")
@@ -70,13 +71,20 @@ def test_a_file_that_another_program_saved_is_never_replaced(gpums, plane, flag)
 
 
 @pytest.mark.parametrize(
-    "words", ["'s/*.tif'", "'s/[12].tif'", "s", "in.tif --mask 's/*.tif'", "in.tif --mask s"]
+    "words",
+    ["'s/*.tif'", "'s/*.TIF'", "'s/[12].tif'", "s", "in.tif --mask 's/*.tif'", "in.tif --mask s"],
 )
 def test_no_output_lands_among_slices(gpums, words):
     image = phantom((2, 20, 20))[0]
     for name, data in {"in.tif": image, "s/1.tif": image[0], "s/2.tif": image[1]}.items():
         save(name, data)
     gpums.refuses(f"segment {words} s/labels.tif", "put it elsewhere")
+
+
+def test_no_output_lands_among_the_slices_of_a_dicom_export(gpums):
+    Path("export/series").mkdir(parents=True)
+    write_dicom("export/series/1", phantom((20, 20))[0])
+    gpums.refuses("segment export export/series/labels.tif", "put it elsewhere")
 
 
 @pytest.mark.parametrize("folders", ["s1 s2", "s1 s2 s3"])

@@ -124,6 +124,16 @@ def test_what_was_never_written_gets_label_0(tmp_path, name, create, options):
         assert_array_equal(gpums.segment(tmp_path / name).labels, truth)
 
 
+def test_the_missing_tiles_of_a_sparse_tiff_are_padding(tmp_path):
+    data = two_phases()[0][:2]
+    data[1, :16] = 0
+    tiles = (tile if tile.any() else None for tile in data.reshape(6, 16, 48))
+    tifffile.imwrite(
+        tmp_path / "a.tif", tiles, shape=data.shape, dtype="u2", tile=(16, 48), compression="zlib"
+    )
+    assert check(tmp_path / "a.tif", data, "ZYX").padding == 0
+
+
 def test_a_fill_value_among_the_data_stays_data(tmp_path):
     data = np.random.default_rng(0).poisson(1, (12, 48, 48)).astype("u1")
     data[6:] = 0

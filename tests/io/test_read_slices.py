@@ -142,9 +142,18 @@ def test_instruments_names_give_the_axes(tmp_path, template, lengths, axes):
 
 
 @pytest.mark.parametrize("template", ["cells_{}", "cells_{}nm", "Ex{}_cells", "cells_w{}"])
-@pytest.mark.parametrize("lasers", [(405, 488, 561), (488, 640)])
+@pytest.mark.parametrize(
+    "lasers", [(405, 488, 561), (488, 640), (350, 405, 445, 488, 514, 532, 561, 594, 640)]
+)
 def test_wavelengths_are_channels(tmp_path, template, lasers):
     check(tmp_path, write(tmp_path, [template.format(n) + ".tif" for n in lasers]), "CYX")
+
+
+@pytest.mark.parametrize("numbers", [(400, 500, 600), (1001, 1002, 2001, 2002)])
+def test_numbers_that_may_not_count_slices_need_axes(tmp_path, numbers):
+    data = write(tmp_path, [f"a_{number}.tif" for number in numbers])
+    assert "--axes CYX" in refusal(tmp_path)
+    check(tmp_path, data, "CYX", axes="CYX")
 
 
 @pytest.mark.parametrize(

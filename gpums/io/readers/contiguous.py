@@ -40,7 +40,7 @@ def contiguous_source(
     require_bytes(path, end, expansion=1 if stream is None else DEFLATE_EXPANSION)
     open_file = partial(path.open, "rb") if stream is None else GzipIndex(path, stream, end).open
     blank = 0 if stream is None and dtype.kind in "iuf" else None
-    read = partial(_read, open_file, offset, shape, dtype)
+    read = partial(_read, open_file, offset, shape, dtype)  # type: ignore[arg-type]
     return Source(str(path), shape, dtype, (1,) * len(shape), read, blank=blank)
 
 

@@ -38,14 +38,22 @@ def open_input(name: str, request: Request) -> Image:
             raise GpumsError(f"{holder} is a file: choose an image within it with --image")
         if not glob.has_magic(name):
             raise GpumsError(f"{name} does not exist")
-        # Brackets in a folder that exists are part of its name.
-        root = next(parent for parent in path.parents if parent.is_dir())
-        matches = list(root.glob(_in_any_case(str(path.relative_to(root)))))
+        matches = matching_paths(name)
         if len(matches) == 1 and matches[0].is_dir():
             return _open_folder(matches[0], request)
         if stack := _open_files(path, _visible_files(matches), request):
             return stack
         raise GpumsError(f"{name} does not exist, and matches no image file")
+
+
+def matching_paths(pattern: str) -> list[Path]:
+    """What a pattern such as scan/*.tif stands for. A URL or a plain name matches nothing."""
+    if _URL.match(pattern) or not glob.has_magic(pattern):
+        return []
+    path = Path(pattern).expanduser().absolute()
+    # Brackets in a folder that exists are part of its name.
+    root = next(parent for parent in path.parents if parent.is_dir())
+    return list(root.glob(_in_any_case(str(path.relative_to(root)))))
 
 
 def _in_any_case(pattern: str) -> str:

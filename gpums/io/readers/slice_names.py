@@ -60,6 +60,23 @@ class Field:
         """Whether it counts slices or frames, by its looks alone."""
         return self.is_padded or not self.is_whole or len(self.levels) > MOST_CHANNELS
 
+    @property
+    def may_be_wavelengths(self) -> bool:
+        levels = self.levels
+        is_visible = (
+            self.is_whole and not self.is_padded and levels[0] >= 300 and levels[-1] <= 1100
+        )
+        return is_visible and len(levels) > 1 and bool(np.diff(levels).min() >= 5)
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether it may be no count of slices: wavelengths, or several numbers run together."""
+        if self.letter != "?" or not self.is_whole:
+            return False
+        levels = self.levels
+        is_sparse = levels[-1] - levels[0] > 4 * len(levels) * np.diff(levels).min()
+        return self.may_be_wavelengths or bool(is_sparse)
+
     def decides(self, other: "Field") -> bool:
         return len(set(zip(self.values, other.values, strict=True))) == len(self.levels)
 
@@ -73,6 +90,7 @@ class Grid:
     letters: str
     gaps: str = ""  # the numbers that are skipped
     step: int = 1  # between the numbers along the last axis
+    is_doubtful: bool = False
 
 
 def natural_key(path: Path) -> tuple[list[str | int], str]:
@@ -119,7 +137,8 @@ def fields_of(run: Sequence[Path]) -> list[Field]:
     kept: list[Field] = []
     for field in sorted(fields, key=lambda field: (field.letter == "?", not field.is_whole)):
         # Yokogawa numbers its actions, each of which takes one channel or several.
-        if not any(k.decides(field) and (k.letter == "C" or field.decides(k)) for k in kept):
+        repeats = (k.decides(field) and (k.letter == "C" or field.decides(k)) for k in kept)
+        if field.letter != "?" or not any(repeats):
             kept.append(field)
     return sorted(kept, key=lambda field: field.index)
 
@@ -140,13 +159,13 @@ def _values(texts: list[str]) -> tuple[float, ...]:
 
 def _letter(field: Field, text_after: str, is_opera: bool) -> str:
     levels, word = field.levels, field.word
-    if letter := "Z" if is_opera and word == "p" else _LETTERS.get(word):
-        return "?" if word in ("c", "w") and len(levels) > MOST_CHANNELS else letter
-    if len(levels) < 2 or not (field.is_whole and levels[0] >= 300 and levels[-1] <= 1100):
+    letter = "Z" if is_opera and word == "p" else _LETTERS.get(word)
+    if letter and not (word in ("c", "w") and len(levels) > MOST_CHANNELS):
+        return letter
+    if not field.may_be_wavelengths:
         return "?"
     steps = np.diff(levels)
-    is_uneven = len(levels) == 2 or bool((steps % steps.min()).any())
-    are_lasers = not field.is_counter and steps.min() >= 10 and is_uneven
+    are_lasers = (len(levels) == 2 and steps[0] >= 10) or bool((steps % steps.min()).any())
     return "C" if are_lasers or text_after.lstrip("_ ").startswith("nm") else "?"
 
 
@@ -202,7 +221,8 @@ def grid_of(files: list[Path]) -> Grid:
     counted = [field.levels for field in fields if field.is_whole and field.letter != "C"]
     gaps = first_few([gap for levels in counted for gap in _gaps(levels)])
     step = int(np.diff(counted[-1]).min()) if counted else 1
-    return Grid([places[place] for place in sorted(places)], shape, letters, gaps, step)
+    ordered = [places[place] for place in sorted(places)]
+    return Grid(ordered, shape, letters, gaps, step, any(field.is_doubtful for field in fields))
 
 
 def _gaps(numbers: list[float]) -> list[str]:

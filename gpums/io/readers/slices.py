@@ -123,12 +123,13 @@ def _arrange(name: Path, files: list[Path], request: Request, plane_ndim: int) -
     is_run = len(set(map(name_pattern, files))) == 1
     if request.axis_count == plane_ndim + 1 and not (is_run and len(fields_of(files)) < 2):
         return Grid(files, (len(files),), "?")
-    if not is_run:
+    if not is_run or ((grid := grid_of(files)).is_doubtful and not request.axis_count):
         raise GpumsError(
-            f"{name} holds images that are not numbered as slices, such as {files[0].name} and "
-            f"{files[-1].name}: give each as an input, or stack them by name with --axes ZYX"
+            f"{name} holds images that are not numbered as slices, from {files[0].name} to "
+            f"{files[-1].name}: give each as an input, or stack them with --axes ZYX, or as "
+            "channels with --axes CYX"
         )
-    return grid_of(files)
+    return grid
 
 
 def _read(

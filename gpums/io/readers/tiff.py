@@ -19,7 +19,7 @@ from gpums.io.readers import imagej, sem, tiff_metadata
 from gpums.io.readers.contiguous import contiguous_source
 from gpums.io.readers.request import Request
 from gpums.io.readers.source import Source
-from gpums.io.readers.tiff_pages import paged_source
+from gpums.io.readers.tiff_pages import paged_image
 from gpums.io.readers.values import MIN_IS_WHITE_NOTE, apply_palette, invert
 
 _PREVIEW_NAMES = ("thumbnail", "label", "macro", "overview", "label image", "macro image")
@@ -161,25 +161,22 @@ def _stored_image(path: Path, series: TiffPageSeries) -> Image:
         sample = "Q"  # tifffile itself saves an array of 3 or 4 slices as colour planes
     letters = [axis for axis, _ in between] + [sample, "Z", "Y", "X", sample]
 
-    files = [path]
     if series.dataoffset is not None and not series.is_multifile and _is_whole(series):
         dtype = page.dtype.newbyteorder(page.parent.byteorder)
-        files = [Path(page.parent.filehandle.path)]
-        source = contiguous_source(files[0], series.dataoffset, shape, dtype)
+        holder = page.parent.filehandle.path
+        source = contiguous_source(Path(holder), series.dataoffset, shape, dtype)
+        image = Image(source, "", files=(holder,))
     else:
-        source, files = paged_source(path, series, shape)
+        image = paged_image(path, series, shape)
     kept = [axis for axis, n in enumerate(shape) if n != 1 or axis - len(shape) in (-3, -2)]
     letters = [letters[axis] for axis in kept]
     outer = "".join(a if a in "TCZS" and letters.count(a) == 1 else "?" for a in letters)
     last = len(kept) - (page.shaped[-1] > 1)
     axes = outer[: last - 2] + "YX" + outer[last:]
+    notes = image.notes
     if sample == "Q" and page.photometric == PHOTOMETRIC.RGB:
-        notes: tuple[str, ...] = (
-            f"its {page.shaped[0]} planes were not read as colour; see --axes",
-        )
-    else:
-        notes = ()
-    return Image(source.keep_axes(kept), axes, files=tuple(map(str, files)), notes=notes)
+        notes += (f"its {page.shaped[0]} planes were not read as colour; see --axes",)
+    return replace(image, data=image.data.keep_axes(kept), axes=axes, notes=notes)
 
 
 def _is_whole(series: TiffPageSeries) -> bool:
@@ -193,7 +190,7 @@ def _interpret(path: Path, image: Image, page: TiffPage, request: Request) -> Im
     photometric = page.photometric if _PHOTOMETRIC_TAG in page.tags else PHOTOMETRIC.MINISBLACK
     if "S" in axes:
         source, axes = _without_alpha(path, source, axes, page, photometric)
-    padding = _no_data_value(page)
+    padding = _no_data_value(page) if image.padding is None else image.padding
     header = {} if "S" in axes else page.parent.imagej_metadata or {}
     if measured := imagej.calibrated(source, header, request.as_mask):
         source, padding = measured, None

@@ -16,7 +16,10 @@ from tifffile import TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from gpums.base.arrays import Box
 from gpums.base.errors import GpumsError
+from gpums.io.image import Image
+from gpums.io.labels import box_at
 from gpums.io.readers.contiguous import read_box
+from gpums.io.readers.incomplete import spread, with_unwritten
 from gpums.io.readers.request import reading, require_bytes, shape_text
 from gpums.io.readers.source import Source, extent, flat_indices
 
@@ -58,10 +61,8 @@ class _Page:
     jpeg_tables: bytes | None
 
 
-def paged_source(
-    path: Path, series: TiffPageSeries, shape: tuple[int, ...]
-) -> tuple[Source, list[Path]]:
-    """A series as an array of `shape`, which ends in a page's five axes, and its files."""
+def paged_image(path: Path, series: TiffPageSeries, shape: tuple[int, ...]) -> Image:
+    """A series as an array of `shape`, which ends in a page's five axes."""
     expected = math.prod(shape[:-5])
     found: list[TiffPage | TiffFrame] = []
     with suppress(IndexError):
@@ -78,7 +79,21 @@ def paged_source(
     read = partial(_read, pages, shape, series.dtype)
     blank = 0 if series.keyframe.compression == 1 else None
     source = Source(str(path), shape, series.dtype, grain, read, blank=blank)
-    return source, list(dict.fromkeys(layout.path for layout in layouts.values()))
+    files = tuple(dict.fromkeys(str(layout.path) for layout in layouts.values()))
+    return _with_sparse_tiles(Image(source, "?" * len(shape), files=files), pages)
+
+
+def _with_sparse_tiles(image: Image, pages: list[_Page]) -> Image:
+    """A sparse file leaves out the tiles that were never written."""
+    source = image.data
+    for number, page in enumerate(pages):
+        if page.counts is not None and not page.counts.all():
+            grid = _grid(source.shape, source.grain)
+            indices = spread((number * len(page.counts) + np.flatnonzero(page.counts)).tolist())
+            starts = np.transpose(np.unravel_index(indices, grid)) * source.grain
+            written = [box_at(start, source.grain) for start in starts.tolist()]
+            return with_unwritten(image, page.layout.fill, written, "some tiles are not stored")
+    return image
 
 
 def _locate(

@@ -9,6 +9,7 @@ import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import google_crc32c
 import imagecodecs
@@ -84,6 +85,6 @@ class ShardedArray:
                 corner = tuple(n * size for n, size in zip(position, self.chunk, strict=True))
                 if (chunk := block[box_at(corner, self.chunk)]).size:
                     voxels = padded(chunk, self.chunk).astype(little_endian, copy=False)
-                    encoded = imagecodecs.zstd_encode(voxels.data, _ZSTD_LEVEL)
+                    encoded = imagecodecs.zstd_encode(cast(bytes, voxels), _ZSTD_LEVEL)
                     index[position] = file.tell(), file.write(encoded)
             file.write(index.tobytes() + struct.pack("<I", google_crc32c.value(index.tobytes())))
