@@ -180,7 +180,7 @@ def test_resume_does_only_what_is_left(gpums, series, shards_written, monkeypatc
     interrupt(gpums, shards_written, "segment in.tif out.zarr")
     assert not Path("out.zarr").exists()
     assert not (DRAFT / "store/zarr.json").exists()
-    monkeypatch.setattr("gpums.api.result.fit_scans", None)  # nor is it fitted again
+    monkeypatch.setattr("gpums.api.fitting.fit_stages", None)  # nor is it fitted again
     monkeypatch.setattr(source, "IN_MEMORY_BYTES", 0)  # and the blocks come another way
     monkeypatch.setattr(source, "BLOCK_BYTES", 4 * 32 * 32)
     assert_finished(gpums.json("segment in.tif out.zarr"), series)
