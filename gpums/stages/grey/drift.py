@@ -82,6 +82,8 @@ def follow_drift(slices: list[Slice], fit: Callable[[int], np.ndarray]) -> Track
     """How the grey values move. `fit` gives a slice's own thresholds."""
     anchors: list[Anchor] = []
     runs: list[dict[int, np.ndarray]] = []  # the class centres of the slices that each serves
+    blurred: list[int] = []  # how many classes each anchor has whose classes touch
+    missed, followed = 0, True
     for index, data in enumerate(slices):
         centres = anchors[-1].follow(data) if anchors else None
         if centres is not None:
@@ -89,11 +91,15 @@ def follow_drift(slices: list[Slice], fit: Callable[[int], np.ndarray]) -> Track
         elif len(anchors) < _ration(index, len(slices)):
             anchors.append(Anchor(index, data, fit(index)))
             runs.append({index: anchors[-1].centres})
+            blurred += [len(anchors[-1].centres)] * (not anchors[-1].is_crisp)
+        else:
+            missed += 1
+            followed = missed <= (1 - _MOSTLY) * len(slices) or len(blurred) < len(anchors) / 2
+            if not followed:
+                break
     indices = [anchor.index for anchor in anchors]
-    blurred = [len(anchor.centres) for anchor in anchors if not anchor.is_crisp]
     usual = max(sorted(blurred), key=blurred.count, default=0)
     clear = [at for at, each in enumerate(anchors) if each.is_crisp or len(each.centres) == usual]
-    followed = len(blurred) < len(anchors) / 2 or sum(map(len, runs)) >= _MOSTLY * len(slices)
     if not followed or len(clear) < _MOSTLY * len(anchors):
         return Tracks(*follow_gain(slices), indices)
     richest = max(clear, key=lambda at: (len(anchors[at].centres), np.ptp(anchors[at].centres)))
