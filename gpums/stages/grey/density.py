@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
+from gpums.method.bandwidth import AHEAD, CCA, Bandwidth, choose_bandwidths
 from gpums.stages.grey.inliers import Inliers
 
 CELLS = 256
@@ -62,7 +62,8 @@ def smooth(backend: Backend, parts: Sequence[Inliers], bandwidth: CCA | float) -
     points = LATTICE[None, :, None].repeat(len(parts), 0)
     scales: tuple[float, ...] = SCALES
     if isinstance(bandwidth, CCA):
-        chosen = choose_bandwidths(backend, points, counts, bandwidth)
+        ahead = 0 if any(parts[0].beyond) else AHEAD  # only the whole range's sweep is shown
+        chosen = choose_bandwidths(backend, points, counts, bandwidth, ahead)
     else:
         chosen, scales = [Bandwidth(min(bandwidth / cell, CELLS**2)) for cell in cells], (1,)
     sigmas = [
