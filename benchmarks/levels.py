@@ -64,7 +64,10 @@ def small_image() -> Iterator[Row]:
     yield Row(job, ours, "mlpack mean shift", theirs, 5)
     theirs = seconds(lambda: MeanShift(bandwidth=radius, bin_seeding=True).fit(points))
     yield Row(job, ours, "scikit-learn mean shift", theirs, 40)
-    yield Row(job, ours, "scikit-image multi-Otsu", seconds(partial(multi_otsu, image)))
+    alone = seconds(partial(segment, image, context=False))
+    theirs = seconds(partial(multi_otsu, image))
+    yield Row(job, ours, "scikit-image multi-Otsu", theirs)
+    yield Row(f"{job}, `context=False`", alone, "scikit-image multi-Otsu", theirs, 1)
     three, ten = (seconds(partial(segment, image, k), 0.5) for k in (3, 10))
     yield Row(f"{job}, 10 classes", ten, "gpums, 3 classes", three)
 

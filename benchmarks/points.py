@@ -5,6 +5,7 @@ The peers take seconds, so each runs once. scikit-learn gets every core.
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -70,6 +71,13 @@ def astronaut() -> Iterator[Row]:
     yield Row(job, seconds(lambda: segment("valleys")), "mlpack, radius 30", theirs, 50)
 
 
+def photographs() -> Iterator[Row]:
+    for name, image in ("coffee", data.coffee()), ("motorcycle", data.stereo_motorcycle()[0]):
+        theirs, _ = by_mlpack(image.reshape(-1, 3), 30.0)
+        ours = seconds(partial(gpums.segment, image, channel_axis=-1, device="cpu"))
+        yield Row(f"{name}, default", ours, "mlpack, radius 30", theirs, 60)
+
+
 def every_point_a_seed() -> Row:
     points = make_blobs(5000, 8, centers=6, random_state=1)[0]
     estimator = gpums.MeanShift(bandwidth=5.0, kernel="flat", device="cpu")
@@ -102,5 +110,6 @@ def a_million_points() -> Iterator[Row]:
 
 def rows() -> Iterator[Row]:
     yield from astronaut()
+    yield from photographs()
     yield every_point_a_seed()
     yield from a_million_points()

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -89,7 +88,9 @@ def _of_wide_integers(sources: Sequence[Voxels]) -> list[Histogram]:
     return histograms
 
 
-def _windows(rows: int, first: Any, last: Any, exponent: int, bins: int = INTEGER_BINS) -> Windows:
+def _windows(
+    rows: int, first: np.number, last: np.number, exponent: int, bins: int = INTEGER_BINS
+) -> Windows:
     columns = np.full(rows, first), np.full(rows, last), np.full(rows, exponent, np.int32)
     return Windows(*columns, bins)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,10 +32,10 @@ class LevelFit(Provenance):
     margins: Margins | None = None  # see `completed`
 
     @classmethod
-    def from_thresholds(cls, thresholds: Any) -> "LevelFit":
-        thresholds = threshold_array(thresholds)
-        classes = len(thresholds) + 1
-        return cls(thresholds, np.full(classes, np.nan), np.zeros(classes, np.int64))
+    def from_thresholds(cls, thresholds: object) -> "LevelFit":
+        checked = threshold_array(thresholds)
+        classes = len(checked) + 1
+        return cls(checked, np.full(classes, np.nan), np.zeros(classes, np.int64))
 
     @property
     def uncertainty(self) -> float:
@@ -89,7 +89,7 @@ class LevelFit(Provenance):
         return voxels.label(partial(_label_piece, cuts, voxels.ignore), dtype)
 
 
-def threshold_array(values: Any) -> np.ndarray:
+def threshold_array(values: object) -> np.ndarray:
     """Checked thresholds: float64, unless they are integers too large for that."""
     thresholds = np.atleast_1d(np.array(values, dtype=object))
     numbers = int | float | np.integer | np.floating
@@ -106,7 +106,7 @@ def threshold_array(values: Any) -> np.ndarray:
 
 def cuts_of(fits: Sequence[LevelFit], dtype: np.dtype, label_dtype: np.dtype) -> Cuts:
     """Each threshold as the largest value of `dtype` that does not exceed it."""
-    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    limits: np.finfo | np.iinfo = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     lowest, highest = (dtype.type(end).item() for end in (limits.min, limits.max))
     values = np.full((len(fits), max(len(fit.thresholds) for fit in fits)), highest, dtype)
     base = np.ones(len(fits), label_dtype)

@@ -1,6 +1,6 @@
 """The occupied bins of one set of voxels, with exact edges in the voxels' own dtype."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,11 +40,11 @@ class Histogram(NamedTuple):
 
     @classmethod
     def of_window(
-        cls, bins: np.ndarray, counts: np.ndarray, first: Any, last: Any, exponent: int
+        cls, bins: np.ndarray, counts: np.ndarray, first: np.number, last: np.number, exponent: int
     ) -> "Histogram":
         dtype = first.dtype
         if dtype.kind == "f":
-            width = dtype.type(2.0**exponent)
+            width = np.array(2.0**exponent, dtype)
             with np.errstate(over="ignore"):  # the outermost edges may pass the largest float
                 cells = bins.astype(dtype) + floor_scaled(first, 1 / width)
                 low = cells * width

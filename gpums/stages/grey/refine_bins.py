@@ -4,7 +4,7 @@ Each choice rests on summed counts alone, so the bins never depend on how the im
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +26,12 @@ class Zoom(NamedTuple):
     exponent: int
 
 
-def exponent_for(first: Any, last: Any, bins: int) -> int:
+def exponent_for(first: np.generic, last: np.generic, bins: int) -> int:
     """The finest power-of-two width at which `bins` cover the values from `first` to `last`."""
     if first.dtype.kind != "f":
         return ((last.item() - first.item()) // bins).bit_length()
     half_span = last.item() / 2 - first.item() / 2
-    limits = np.finfo(first.dtype)
+    limits = np.finfo(first.dtype.name)
     # No finer than the floats themselves, which keeps the bins' edges exact.
     size = max(abs(first.item()), abs(last.item()), float(limits.tiny))
     finest = max(math.frexp(size)[1] - 1 - limits.nmant, limits.minexp)
