@@ -63,7 +63,8 @@ def measure(
     image
         Grey values to measure in each object: an array of the labels' shape, or a path.
     min_size
-        Leave out objects of fewer voxels, after filling and splitting.
+        Leave out objects of fewer voxels, after filling and splitting. By default all stay,
+        except that `split` leaves out crumbs, which `summary()` counts.
     fill_holes
         Add to each object what it encloses.
     split
@@ -95,11 +96,11 @@ def measure(
         phase = Phase(data, _selector_of(result, select, data, device), device)
         if fill_holes:
             phase = with_holes_filled(phase)
-        least = max(math.ceil(min_size or 1), 1)
+        least = None if min_size is None else max(math.ceil(min_size), 1)
         if split:
             numbering = split_objects(phase, int(connectivity), least, grid.sides)
         else:
-            numbering = connected_objects(phase, int(connectivity), least)
+            numbering = connected_objects(phase, int(connectivity), least or 1)
     warn_of(notes)
     settings = {
         "select": [part if isinstance(part, str) else int(part) for part in _parts(select)],
@@ -201,8 +202,8 @@ def _greys_of(source: Source, labels: Image) -> tuple[dict[str, Array], tuple[st
     if names_its_axes(source):
         image = _opened(source)
     else:  # as in scikit-image, channels may follow the labels' axes
-        data = as_array(source, "image")
-        image = Image(data, (labels.axes + "S")[: data.ndim].ljust(data.ndim, "?"))
+        array = as_array(source, "image")
+        image = Image(array, (labels.axes + "S")[: array.ndim].ljust(array.ndim, "?"))
     if image.data.shape == labels.data.shape and set(image.axes) != set(labels.axes):
         image = replace(image, axes=labels.axes)
     sizes, own = dict.fromkeys(AXES, 1) | labels.sizes, dict.fromkeys(AXES, 1) | image.sizes
@@ -212,7 +213,7 @@ def _greys_of(source: Source, labels: Image) -> tuple[dict[str, Array], tuple[st
             f"the image ({image.axes} {shape_text(image.data.shape)}) does not fit the labels "
             f"({labels.axes} {shape_text(labels.data.shape)})"
         )
-    data = image.data
+    data: Array = image.data
     if not is_lazy(labels.data) and hasattr(data, "dask"):
         data = computed(data)
     if not extra:
@@ -235,13 +236,12 @@ def _selector_of(source: Any, select: Selection, labels: Array, device: str) -> 
         extent, parts = _recorded_extent(record, parts, str(source))
     else:
         extent = extent_of(labels, device)
-        named = any(isinstance(part, str) for part in parts)
-        if not extent.is_mask and max(extent.tops) > (
-            _MAX_NAMED_CLASSES if named else _MAX_CLASSES
-        ):
+        by_number = extent.least <= 1 and not any(isinstance(part, str) for part in parts)
+        most = _MAX_CLASSES if by_number else _MAX_NAMED_CLASSES
+        if not extent.is_mask and max(extent.tops) > most:
             raise GpumsError(
                 f"these labels go up to {max(extent.tops):,}, like grey values: segment the image "
-                "first, or select classes by number"
+                f"first{', or select classes by number' * (extent.least <= 1)}"
             )
     top = max(*extent.tops, 1)
     if extent.is_mask:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -89,7 +89,8 @@ class Objects:
         """A dict of columns with a row for each object.
 
         `extra` adds costly columns by name, or "all": `surface_area` and `sphericity` (in a plane,
-        `perimeter` and `circularity`), and `axis_major_length` and the other axes.
+        `perimeter` and `circularity`), and `axis_major_length` and the other axes. Looking one up
+        by its name also adds it.
         """
         wanted, geometry, grid = self.extra_columns(extra), self._geometry, self.grid
         starts, counts = self.numbering.frame_rows[:-1], np.diff(self.numbering.frame_rows)
@@ -118,7 +119,8 @@ class Objects:
                 columns[name] = ratio if grid.ndim == 3 else ratio**2
             else:
                 columns[name] = _view(self._axes[self._axis_names.index(name)])
-        return columns | {name: _view(column) for name, column in self._intensities.items()}
+        columns |= {name: _view(column) for name, column in self._intensities.items()}
+        return _Table(columns, self)
 
     def extra_columns(self, extra: str | Sequence[str]) -> list[str]:
         """The columns that `extra` names."""
@@ -264,11 +266,28 @@ class Objects:
 
     @cached_property
     def _summary(self) -> Summary:
-        geometry, any_dropped = self._geometry, self.settings["min_size"] != 1
+        geometry, any_dropped = self._geometry, self.settings["min_size"] not in (None, 1)
+        rejoin = cast(int, self.settings["connectivity"]) if self.settings["split"] else 0
         with phase("measuring the phase"):
-            values = summarise(self.numbering, geometry, self.grid, any_dropped)
+            values = summarise(self.numbering, geometry, self.grid, any_dropped, rejoin)
         unit = self.unit or ("unit" if self.image.voxel_size else "px")
         return Summary(values, self.numbering.phase.shape[:2], self.image.channel_names, unit)
+
+
+class _Table(dict[str, np.ndarray]):
+    """Works out a costly column when it is looked up."""
+
+    def __init__(self, columns: dict[str, np.ndarray], objects: Objects) -> None:
+        super().__init__(columns)
+        self._objects = objects
+
+    def __missing__(self, name: str) -> np.ndarray:
+        if name not in self._objects.extra_columns("all"):
+            raise KeyError(name)
+        return self.setdefault(name, self._objects.table(name)[name])
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, np.ndarray]]]:
+        return dict, (dict(self),)
 
 
 def _view(column: np.ndarray) -> np.ndarray:

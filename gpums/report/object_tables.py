@@ -40,6 +40,7 @@ class Summary(NamedTuple):
         own = {k: v[frame] for k, v in self.values.items() if np.ndim(v) == 1 and "bins" not in k}
         size, unit, ndim = self.size_name, self.unit, len(self.values["percolates"])
         through = [axis for axis, spans in self.values["percolates"].items() if spans[frame]]
+        any_crumbs = self.values["crumbs"].any()
 
         def diameters(weight: str) -> str:
             found = " / ".join(number(own[f"d{p}{weight}"], digits=3) for p in (10, 50, 90))
@@ -47,6 +48,7 @@ class Summary(NamedTuple):
 
         return {
             "objects": number(int(own["count"])),
+            **({"crumbs, not counted": number(int(own["crumbs"]))} if any_crumbs else {}),
             "share": percent(own["share"]),
             "open": percent(own["open_share"]),
             "closed": percent(own["closed_share"]),

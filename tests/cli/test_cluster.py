@@ -234,3 +234,14 @@ def test_a_scheduler_that_goes_away(gpums, series, monkeypatch):
             gpums(f"{line} --connect-timeout 2", code=1)
         assert gpums.err.splitlines()[-1].startswith("error: the Dask scheduler went away")
     assert_as_local(gpums.json("segment in.tif out.zarr"), series)
+
+
+def test_measuring_equals_a_local_run(gpums, cluster, series, monkeypatch):
+    line = "measure local.npy --axes TZYX --select 2,3 --image in.tif --split --min-size 2 --extra all"
+    local = gpums(f"{line} --csv local.csv --out local.zarr")
+    monkeypatch.setattr("gpums.stages.measure.phase.BLOCK_VOXELS", 10 * 32 * 32)
+    monkeypatch.setattr(source, "read_region", None)  # the workers, in other processes, still can
+    line += f" --csv t.csv --out out.zarr --scheduler {cluster.scheduler_address}"
+    assert gpums(line) == local
+    assert Path("t.csv").read_text("utf-8") == Path("local.csv").read_text("utf-8")
+    assert_array_equal(zarr.open_array("out.zarr/0"), zarr.open_array("local.zarr/0"))

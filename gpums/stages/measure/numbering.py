@@ -93,26 +93,43 @@ class Graph:
                 self.waiting[seam] = face, offset
 
     def numbered(
-        self, blocks: Blocks, finder: Finder, least: float, most: float = math.inf
+        self,
+        blocks: Blocks,
+        finder: Finder,
+        least: float,
+        most: float = math.inf,
+        are_crumbs: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> "Numbering":
-        """The linked sets of pieces whose summed size is within these limits. Empties the graph."""
+        """The linked sets of pieces whose summed size is within these limits. Empties the graph.
+
+        `are_crumbs` gets the sizes in a frame, and picks more to leave out.
+        """
         firsts = drained(self.firsts)
         roots = roots_of(drained(self.links), firsts)
         totals = np.zeros(self.count, np.int64)
         np.add.at(totals, roots, drained(self.sizes).astype(np.int64))
         is_root = roots == np.arange(self.count)
         chosen = np.flatnonzero(is_root & (totals >= least) & (totals <= most))
-        del totals
-        firsts = firsts[chosen]
-        order = firsts.argsort(kind="stable")
-        rows = np.zeros(self.count, np.uint32)
-        rows[chosen[order]] = np.arange(1, len(order) + 1, dtype=np.uint32)
-        rows, shape = rows[roots], self.phase.shape
+        chosen, shape = chosen[firsts[chosen].argsort(kind="stable")], self.phase.shape
         edges = np.arange(math.prod(shape[:2]) + 1) * math.prod(shape[2:])
+        before = firsts[chosen].searchsorted(edges)
+        if are_crumbs:
+            frames = np.split(totals[chosen], before[1:-1])
+            chosen = chosen[~np.concatenate([are_crumbs(sizes) for sizes in frames])]
+        frame_rows = firsts[chosen].searchsorted(edges)
+        del totals, firsts
+        rows = np.zeros(self.count, np.uint32)
+        rows[chosen] = np.arange(1, len(chosen) + 1, dtype=np.uint32)
+        rows = rows[roots]
         return Numbering(
-            *(self.phase, blocks, finder, firsts.searchsorted(edges, sorter=order)),
-            *({start: rows[span] for start, span in self.spans.items()}, self.kept),
-            self.any_left_out,
+            self.phase,
+            blocks,
+            finder,
+            frame_rows,
+            crumbs=np.diff(before - frame_rows),
+            rows={start: rows[span] for start, span in self.spans.items()},
+            kept=self.kept,
+            any_left_out=self.any_left_out,
         )
 
 
@@ -139,6 +156,7 @@ class Numbering:
     blocks: Blocks
     finder: Finder
     frame_rows: np.ndarray  # each frame's first row, and the number of rows
+    crumbs: np.ndarray  # how many were left out of each frame
     rows: dict[Shape, np.ndarray] = field(repr=False)  # by block: each piece's row + 1, or 0
     kept: dict[Shape, Runs] = field(repr=False)
     any_left_out: bool

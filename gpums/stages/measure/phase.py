@@ -90,6 +90,7 @@ class Extent(NamedTuple):
 
     tops: list[int]  # each channel's greatest label
     is_mask: bool  # whether they are 0 and at most one other value
+    least: int = 0
 
 
 def extent_of(labels: Array, device: str) -> Extent:
@@ -103,7 +104,7 @@ def extent_of(labels: Array, device: str) -> Extent:
         held.update(some)
 
     blocks_of(labels, device).each(_some_labels, receive, heavy=False)
-    return Extent(tops, 0 in held and len(held) <= 2)
+    return Extent(tops, 0 in held and len(held) <= 2, min(held))
 
 
 def _some_labels(backend: Backend, box: Box, part: Part) -> set[int]:

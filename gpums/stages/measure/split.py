@@ -7,6 +7,7 @@ distance, and a peak that rises only a little above the pass to a higher one is 
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ LIMITS = {2: (32, 127), 3: (16, 32, 64)}
 # rod, plus this share of its radius.
 _LEAST_SHARE = 0.02
 _SHARE_AT_BORDER = 0.3  # there one wall of a slanting rod is out of sight, so it seems thicker
+_SHAPELESS = {2: 28, 3: 113}  # voxels in a disc or ball that is 6 across
 _RUN_OUT = 6  # voxels: paths that leave a block mostly meet by then, which leaves fewer pieces
 _HIGHEST = (1 << 15) - 1
 _INDEX_BITS = 47
@@ -46,9 +48,9 @@ class _TooThick(Exception):
 
 
 def split_objects(
-    phase: Phase, connectivity: int, min_size: float, sides: tuple[float, ...]
+    phase: Phase, connectivity: int, min_size: float | None, sides: tuple[float, ...]
 ) -> Numbering:
-    """`sides` are the voxel's, along Z, Y and X."""
+    """`sides` are the voxel's, along Z, Y and X. With no `min_size`, crumbs are left out."""
     shortest = min(sides[-phase.ndim :])
     sides, limits = tuple(side / shortest for side in sides), LIMITS[phase.ndim]
     for limit in limits:
@@ -63,7 +65,16 @@ def split_objects(
             continue
         break
     landscape.merge_shallow_peaks(finder.scale, max(sides[-phase.ndim :]))
-    return landscape.graph.numbered(blocks, finder, min_size)
+    are_crumbs = partial(_are_crumbs, phase.ndim) if min_size is None else None
+    return landscape.graph.numbered(blocks, finder, min_size or 1, are_crumbs=are_crumbs)
+
+
+def _are_crumbs(ndim: int, sizes: np.ndarray) -> np.ndarray:
+    """Too small to have a shape, and under a third as wide as the median object by volume."""
+    if not len(sizes):
+        return np.zeros(0, bool)
+    median = np.quantile(sizes, 0.5, method="inverted_cdf", weights=sizes)
+    return sizes < min(median / 3**ndim, _SHAPELESS[ndim])
 
 
 class _Relief(NamedTuple):

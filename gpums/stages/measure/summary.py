@@ -9,12 +9,13 @@ import numpy as np
 from gpums.backend import Backend, to_host
 from gpums.backend.runs import Runs, find_runs
 from gpums.base.arrays import Box, MemoryArray
-from gpums.blocks.boxes import Part, box_shape, relative
+from gpums.blocks.boxes import Part, box_shape, relative, runs_between
+from gpums.stages.measure.components import connected_objects
 from gpums.stages.measure.crofton import Stencil, stencil_for
 from gpums.stages.measure.grid import Grid
 from gpums.stages.measure.numbering import Numbering, paint
 from gpums.stages.measure.phase import Phase, Selector
-from gpums.stages.measure.properties import Geometry
+from gpums.stages.measure.properties import Geometry, geometry_of
 from gpums.stages.measure.surface import with_margins
 
 PERCENTILES = (10, 50, 90)
@@ -31,10 +32,15 @@ class _Tally(NamedTuple):
 
 
 def summarise(
-    objects: Numbering, geometry: Geometry, grid: Grid, any_dropped: bool
+    objects: Numbering, geometry: Geometry, grid: Grid, any_dropped: bool, rejoin: int
 ) -> dict[str, Any]:
-    """Each array has an entry for each frame, except `diameter_bins`."""
+    """Each array has an entry for each frame, except `diameter_bins`.
+
+    A cut closes no pore, so split objects are joined again at the connectivity `rejoin`.
+    """
     phase = _phase_of(objects) if any_dropped else objects.phase
+    bodies = connected_objects(phase, rejoin, 1) if rejoin else objects
+    joined = geometry_of(bodies, grid) if rejoin else geometry
     stencil, shape, frames = stencil_for(grid.basis), phase.shape, len(objects.frame_rows) - 1
     inside, sample = ([np.zeros((frames, n), np.int64) for n in shape[2:]] for _ in range(2))
     crossings = np.zeros(frames, np.int64)
@@ -48,17 +54,16 @@ def summarise(
 
     phase.blocks(stencil.reach).each(partial(_tally, phase.selector, stencil), receive, heavy=False)
     bins = _diameter_bins(geometry.voxels, grid)
-    rows = [slice(*objects.frame_rows[frame : frame + 2]) for frame in range(frames)]
-    sizes = [_sizes(geometry.voxels[own], bins, grid) for own in rows]
+    rows, own_rows = (runs_between(each.frame_rows) for each in (bodies, objects))
+    sizes = [_sizes(geometry.voxels[own], bins, grid) for own in own_rows]
     counts, volumes, by_number, by_volume = map(np.array, zip(*sizes, strict=True))
-    opened = np.array(
-        [geometry.voxels[own].sum(where=geometry.touches_border[own]) for own in rows]
-    )
+    opened = np.array([joined.voxels[own].sum(where=joined.touches_border[own]) for own in rows])
     voxels, whole, area = inside[0].sum(1), sample[0].sum(1), crossings * stencil.unit
     axes = list(zip(grid.axes, grid.positions, strict=True))
     size_name, surface_name = names_of(grid)[:2]
     return {
         "count": np.diff(objects.frame_rows),
+        "crumbs": objects.crumbs,
         "voxels": voxels,
         "sample_voxels": whole,
         size_name: voxels * grid.size,
@@ -72,7 +77,7 @@ def summarise(
         "percolates": {
             letter: np.array(
                 [
-                    _spans(geometry.low[axis, own], geometry.high[axis, own], sections)
+                    _spans(joined.low[axis, own], joined.high[axis, own], sections)
                     for own, sections in zip(rows, sample[axis], strict=True)
                 ]
             )

@@ -52,6 +52,7 @@ def test_parts_are_connected_and_blocks_change_nothing(block_voxels, seed, shape
     field = ndimage.gaussian_filter(rng.normal(size=shape), rng.choice([0.6, 1.5, 4]))
     mask = field > np.quantile(field, rng.uniform(0.2, 0.7))
     options = {"connectivity": connectivity, "spacing": rng.choice([1, 1, 1.7], len(shape))}
+    options["min_size"] = 1
     block_voxels(1 << 20)
     whole = gpums.measure(mask, 1, split=True, **options).labels
     np.testing.assert_array_equal(whole > 0, mask)
@@ -68,3 +69,13 @@ def test_objects_thicker_than_the_first_halo(block_voxels, radius):
     block_voxels(mask.size // 8)
     np.testing.assert_array_equal(gpums.measure(mask, 1, split=True).labels, whole.labels)
     assert whole.table()["voxels"] == pytest.approx([mask.sum() / 2] * 2, rel=0.02)
+
+
+def test_crumbs_go_only_beside_far_larger_objects_of_their_own_frame():
+    frames = np.zeros((2, 60, 60), bool)
+    frames[:, 2:4, 2:4] = frames[:, 50:56, 2:8] = frames[0, 10:50, 15:55] = True
+    objects = gpums.measure(frames, 1, split=True, axes="TYX")
+    assert objects.table()["voxels"].tolist() == [1600, 36, 4, 36]
+    assert objects.summary()["crumbs"].tolist() == [1, 0]
+    assert objects.summary()["voxels"].tolist() == [1640, 40]
+    assert len(gpums.measure(frames, 1, split=True, axes="TYX", min_size=1)) == 5
