@@ -19,5 +19,8 @@ for dtype in ("uint8", "uint16", "int16", "int32", "float32"):
 noisy = rng.normal(plane, 25, (8, *plane.shape)).astype("float32")
 gpums.measure(gpums.segment(noisy, device="cpu"), 1, device="cpu").table()
 gpums.segment(np.dstack([plane, plane.T, plane]).astype("uint8"), channel_axis=-1, device="cpu")
+for split in (False, True):
+    objects = gpums.measure(plane > 60, 1, plane, split=split, min_size=2, device="cpu")
+    objects.table("all"), objects.summary()
 
 importlib.import_module("matplotlib.font_manager")  # lists the fonts, for reports

@@ -85,6 +85,10 @@ class Objects:
         unit = None if self.image.unsound else self.image.units.get("X")
         return SYMBOLS.get(unit, unit)
 
+    def headline(self) -> str:
+        """The count, and the unit of the table's lengths."""
+        return f"{len(self):,} object{'s' * (len(self) != 1)} · lengths in {self._unit_name}"
+
     def table(self, extra: str | Sequence[str] = ()) -> dict[str, np.ndarray]:
         """A dict of columns with a row for each object.
 
@@ -193,11 +197,12 @@ class Objects:
 
     def report(self, path: PathLike, *, overwrite: bool = False, command: str = "") -> None:
         """Write one HTML page with the summary, its plots and the largest objects."""
-        from gpums.report.objects import render_objects
+        from gpums.report.objects import object_sections
+        from gpums.report.page import page
 
         self._make_room(path, (".html", ".htm"), overwrite)
-        title = self.image.path or "Objects"
-        write_text(path, render_objects(self._scene(), title, self.settings, self.notes, command))
+        title, sections = self.image.path or "Objects", object_sections(self._scene())
+        write_text(path, page(title, self.headline(), self.notes, sections, self.settings, command))
 
     def plot(self) -> "Figure":
         """A slice with the objects, their sizes, and the phase's share slice by slice."""
@@ -225,6 +230,10 @@ class Objects:
     @property
     def _inputs(self) -> Inputs:
         return Inputs([self.image.path, *self.files])
+
+    @property
+    def _unit_name(self) -> str:
+        return self.unit or ("unit" if self.image.voxel_size else "px")
 
     @property
     def _most(self) -> int:
@@ -270,8 +279,8 @@ class Objects:
         rejoin = cast(int, self.settings["connectivity"]) if self.settings["split"] else 0
         with phase("measuring the phase"):
             values = summarise(self.numbering, geometry, self.grid, any_dropped, rejoin)
-        unit = self.unit or ("unit" if self.image.voxel_size else "px")
-        return Summary(values, self.numbering.phase.shape[:2], self.image.channel_names, unit)
+        frames = self.numbering.phase.shape[:2]
+        return Summary(values, frames, self.image.channel_names, self._unit_name)
 
 
 class _Table(dict[str, np.ndarray]):

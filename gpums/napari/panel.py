@@ -19,6 +19,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from gpums.api.measuring import measure
+from gpums.api.objects import Objects
 from gpums.api.result import Result
 from gpums.api.review import Position, Review
 from gpums.base.arrays import Array
@@ -27,6 +29,7 @@ from gpums.napari import layers
 from gpums.napari.controls import Text, boxed, button, column, row
 from gpums.napari.form import Form
 from gpums.napari.histogram import Histogram
+from gpums.napari.objects import ObjectsPage
 from gpums.napari.table import Table
 from gpums.napari.worker import Job, Worker, plain_message
 from gpums.report.style import class_colours
@@ -54,6 +57,8 @@ class Shown:
     review: Review
     labels: Labels
     counted: Result | None = None  # once a pass over all the labels has ended
+    objects: Objects | None = None
+    numbers: Labels | None = None  # the objects' layer
 
     def result(self) -> Result:
         return self.counted or self.review.result()
@@ -106,12 +111,14 @@ class Panel(QWidget):
         self.command.setStyleSheet("font-family: monospace")
         self.files_button = button("Save its files…", self.save_needed_files)
         copy = button("Copy", lambda: QApplication.clipboard().setText(self.command.toPlainText()))
+        self.objects = ObjectsPage(self.measure, self.save_objects)
         pages = {
             "Classes": (
                 self.table,
                 self.estimate,
                 row(self.merge_button, button("Save table…", self.save_table)),
             ),
+            "Objects": self.objects.parts,
             "Command": (self.command, self.needs, row(copy, self.files_button)),
         }
         self.tabs = QTabWidget()
@@ -168,6 +175,23 @@ class Panel(QWidget):
         if self.shown:
             self._start(self._counting(self.form.image.layer, self.shown.review), "counting")
 
+    def measure(self) -> None:
+        image, shown, options = self.form.image.layer, self.shown, self.objects.options()
+        assert shown
+
+        def measuring() -> Job:
+            result = shown.result()
+            objects = measure(result, image=result.image, **options)
+            objects.table()
+            yield partial(show, objects, objects.labels)
+
+        def show(objects: Objects, numbers: Array) -> None:
+            shown.objects = objects
+            shown.numbers = layers.overlay(self.viewer, image, [numbers], shown.numbers, "objects")
+            self._refresh()
+
+        self._start(measuring(), "finding objects", alone=True)
+
     def _drag(self, boundary: int, value: float) -> None:
         self._correct(lambda review: review.moved(boundary, value, self._position()))
 
@@ -200,6 +224,8 @@ class Panel(QWidget):
             labels.colormap = layers.class_colormap(count)
         labels.metadata["model"] = review.model
         self._shown[image] = Shown(review, labels, counted)
+        if before and before.numbers in self.viewer.layers:  # of classes that are no more
+            self.viewer.layers.remove(before.numbers)
         self._refresh()
 
     def _forget_removed(self) -> None:
@@ -231,6 +257,7 @@ class Panel(QWidget):
             return
         review, files = shown.review, shown.review.needed_files().values()
         self._show_classes(shown)
+        self.objects.show(review.model.n_classes, shown.objects)
         self.decisions.say(*review.model.decisions)
         self.warnings.say(*review.notes)
         self.command.setPlainText(review.command())
@@ -272,6 +299,13 @@ class Panel(QWidget):
         self._save(
             "classes.csv", "CSV (*.csv)", lambda s, to: s.result().save_table(to, overwrite=True)
         )
+
+    def save_objects(self) -> None:
+        def write(shown: Shown, path: Path) -> None:
+            assert shown.objects is not None
+            shown.objects.save_table(path, overwrite=True)
+
+        self._save("objects.csv", "CSV (*.csv)", write)
 
     def save_model(self) -> None:
         self._save("model.json", "JSON (*.json)", lambda s, to: s.review.save_model(to))

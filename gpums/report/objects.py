@@ -1,6 +1,6 @@
 """Pictures of measured objects, and their report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +20,6 @@ from gpums.report.page import (
     MAX_CHANNELS,
     MAX_TABLE_ROWS,
     definitions,
-    page,
     picture_tag,
     section,
     table_tag,
@@ -45,13 +44,7 @@ def plot_objects(scene: ObjectScene) -> Figure:
     return compose(_picture_rows(scene, 0))
 
 
-def render_objects(
-    scene: ObjectScene,
-    title: str,
-    settings: Mapping[str, object],
-    notes: Sequence[str],
-    command: str,
-) -> str:
+def object_sections(scene: ObjectScene) -> list[str]:
     rows = scene.summary.rows(MAX_TABLE_ROWS + 1)
     sections = [section("Summary", definitions(rows[0]) if len(rows) == 1 else table_tag(rows, 0))]
     for channel in range(min(scene.numbers.shape[1], MAX_CHANNELS)):
@@ -63,8 +56,7 @@ def render_objects(
         shown = {name: column for name, column in scene.table.items() if "bbox" not in name}
         cells = [{name: _cell(column[row]) for name, column in shown.items()} for row in largest]
         sections.append(section("The largest objects", table_tag(cells, 0)))
-    subtitle = f"{len(voxels):,} object{'s' * (len(voxels) != 1)} · lengths in {scene.summary.unit}"
-    return page(title, subtitle, notes, sections, settings, command)
+    return sections
 
 
 def _cell(value: np.generic) -> str:

@@ -237,7 +237,9 @@ def test_a_scheduler_that_goes_away(gpums, series, monkeypatch):
 
 
 def test_measuring_equals_a_local_run(gpums, cluster, series, monkeypatch):
-    line = "measure local.npy --axes TZYX --select 2,3 --image in.tif --split --min-size 2 --extra all"
+    line = (
+        "measure local.npy --axes TZYX --select 2,3 --image in.tif --split --min-size 2 --extra all"
+    )
     local = gpums(f"{line} --csv local.csv --out local.zarr")
     monkeypatch.setattr("gpums.stages.measure.phase.BLOCK_VOXELS", 10 * 32 * 32)
     monkeypatch.setattr(source, "read_region", None)  # the workers, in other processes, still can

@@ -269,3 +269,24 @@ def test_the_reader_gives_calibrated_channels_that_the_command_finds(viewer, pan
     labels = segment()
     assert panel.command.toPlainText().endswith("cells_c1_labels.ome.zarr --channel 1")
     assert_repeats(panel.command.toPlainText(), labels.data, "ZYX")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_objects_are_shown_and_saved_until_the_classes_change(
+    viewer, panel, segment, wait, choose_file, lazy
+):
+    viewer.add_image(da.from_array(STACK, 32) if lazy else STACK, scale=(2, 1, 1), units="um")
+    classes = np.asarray(segment().data)
+    panel.objects.select.setCurrentText("brightest")
+    panel.objects.split.click()
+    click(panel, "Measure")
+    wait()
+    expected = gpums.measure(classes, "brightest", STACK, split=True, spacing="2,1,1um")
+    np.testing.assert_array_equal(viewer.layers[-1].data, expected.labels)
+    np.testing.assert_equal(panel.objects.table.cells.columns, dict(expected.table()))
+    choose_file("objects.csv")
+    click(panel, "Save objects")
+    wait()
+    assert Path("objects.csv").read_text("utf-8") == "".join(expected.csv())
+    segment()
+    assert len(viewer.layers) == 2 and not panel.objects.table.cells.columns
