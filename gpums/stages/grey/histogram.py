@@ -46,7 +46,7 @@ class Histogram(NamedTuple):
         if dtype.kind == "f":
             width = np.array(2.0**exponent, dtype)
             with np.errstate(over="ignore"):  # the outermost edges may pass the largest float
-                cells = bins.astype(dtype) + floor_scaled(first, 1 / width)
+                cells = bins.astype(dtype) + floor_scaled(first, (1 / width)[()])
                 low = cells * width
                 high = np.nextafter((cells + 1) * width, low)
             return cls(np.maximum(low, first), np.minimum(high, last), counts)
