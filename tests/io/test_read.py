@@ -173,6 +173,7 @@ def test_axes_override(calibrated):
     [
         ("3, 2, 1", (3, 2, 1), "millimeter"),
         ((3, 2, 1), (3, 2, 1), "millimeter"),
+        ("(3, 2, 1)", (3, 2, 1), "millimeter"),
         ("0.7 µm", (0.7, 0.7, 0.7), "micrometer"),
         ("z=800um", (800, 500, 250), "micrometer"),
         ("1e-3m", (1e-3, 1e-3, 1e-3), "meter"),

@@ -143,7 +143,8 @@ def _parse_spacing(
         f"{','.join(spatial)}, and an optional unit, as in {'2,' * (len(spatial) - 2)}0.5,0.5um"
     )
     matches = [
-        _NUMBER.fullmatch(part.replace(" ", "")) for part in _SEPARATOR.split(text.lower().strip())
+        _NUMBER.fullmatch(part.replace(" ", ""))
+        for part in _SEPARATOR.split(text.lower().strip("()[], "))
     ]
     parts = [match.groups("") for match in matches if match]
     try:

@@ -28,7 +28,7 @@ def open_image(path: Path, request: Request) -> Image:
             "as in --shape 100,512,512 --dtype uint16"
         )
     text = request.shape if isinstance(request.shape, str) else shape_text(request.shape)
-    lengths = re.split(r"\s*[,x×]\s*|\s+", text.strip("()[] ").lower())
+    lengths = re.split(r"\s*[,x×]\s*|\s+", text.strip("()[], ").lower())
     if not all(length.isdecimal() for length in lengths):
         raise GpumsError(f"--shape {text} must be whole numbers, as in 100,512,512 for Z,Y,X")
     shape = tuple(map(int, lengths))

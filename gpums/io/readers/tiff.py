@@ -90,7 +90,8 @@ def _ends_in_zeros(file: TiffFile) -> bool:
         handle.seek(max(offset, 0))
         return handle.read(count) == bytes(count)
 
-    if not zeros_at(handle.size - 4, 4):
+    ends_in_pixels = sum(first.dataoffsets[-1:] + first.databytecounts[-1:]) == handle.size
+    if ends_in_pixels or not zeros_at(handle.size - 4, 4):
         return False
     # No tag has the code 0, and no page is without tags.
     last, pointer = file.pages[-1], file.pages.next_page_offset or 0
