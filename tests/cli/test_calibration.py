@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpums import GpumsWarning, segment
 from gpums.io.read import read_image
 from tests.cli.support import phantom, save
 from tests.io.read_support import write_dicom
@@ -72,3 +73,8 @@ def test_grey_saved_as_rgb_is_grey_at_any_size(gpums, any_size, command):
     gpums("fit grey.tif m.json")
     shares = [row["share"] for row in gpums.json(command)["classes"]]
     assert_allclose(shares, np.bincount(truth.ravel())[1:] / truth.size)
+
+
+def test_a_spacing_that_may_have_a_decimal_comma_is_spelled_out():
+    with pytest.warns(GpumsWarning, match=r"Y 1 and X 5, not as 1\.5"):
+        segment(np.eye(8), spacing="1,5um")

@@ -120,6 +120,10 @@ def override_spacing(image: Image, spacing: str | Sequence[float]) -> Image:
                 affine[:3, column] *= steps[axis] / old
     is_about_z = (image.calibration_fault or "").startswith(_FAULTS_ALONG_Z)
     replaced = set(steps) >= set("Z" if is_about_z else image.measured_axes)
+    notes = [note for note in image.notes if not ("Z" in steps and "--spacing" in note)]
+    if (pair := re.fullmatch(r"(\d+),(\d+) ?[^\W\d]+", str(spacing))) and pair[1] != pair[2]:
+        whole, part = pair.groups()
+        notes.append(f"--spacing was read as Y {whole} and X {part}, not as {whole}.{part}")
     return replace(
         image,
         spacing=image.spacing | new,
@@ -129,7 +133,7 @@ def override_spacing(image: Image, spacing: str | Sequence[float]) -> Image:
         nifti_header=None,  # its qform and sform hold the old steps
         calibration_fault=None if replaced else image.calibration_fault,
         slice_scales={a: scales for a, scales in image.slice_scales.items() if a not in steps},
-        notes=tuple(note for note in image.notes if not ("Z" in steps and "--spacing" in note)),
+        notes=tuple(notes),
     )
 
 
