@@ -9,7 +9,7 @@ from gpums.stages.grey.class_count import merged, split
 from gpums.stages.grey.classes import Classes
 from gpums.stages.grey.density import Density
 from gpums.stages.grey.edges import without_edges
-from gpums.stages.grey.inliers import SMALLEST_SHARE, Inliers, find_inliers, is_labelled
+from gpums.stages.grey.inliers import SMALLEST_SHARE, Inliers, find_inliers
 from gpums.stages.grey.phases import find_phases
 from gpums.stages.grey.placement import boundaries
 
@@ -90,7 +90,7 @@ def _natural(
 ) -> tuple[np.ndarray, np.ndarray, Bandwidth, Density | None]:
     """The centres of the classes that the data show, and the cuts between them."""
     levels, density = inliers.levels, None
-    if is_labelled(levels, inliers.counts):
+    if inliers.labelled or len(levels) == 1:
         found = levels.tolist()
         (chosen,) = choose_bandwidths(
             backend, levels[None, :, None], inliers.counts[None], bandwidth

@@ -106,9 +106,8 @@ class _Sums:
     """Running sums over the levels, in which those outside the body weigh next to nothing."""
 
     def __init__(self, levels: np.ndarray, body: Inliers) -> None:
-        first = int(levels.searchsorted(body.levels[0]))
         weights = np.zeros(len(levels))
-        weights[first : first + len(body.levels)] = body.counts
+        weights[levels.searchsorted(body.levels)] = body.counts
         self.levels = levels
         self.origin = float(body.levels[len(body.levels) // 2])
         self.sizes, self.moments = np.zeros((2, len(levels) + 1))

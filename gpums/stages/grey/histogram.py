@@ -44,9 +44,9 @@ class Histogram(NamedTuple):
     ) -> "Histogram":
         dtype = first.dtype
         if dtype.kind == "f":
-            width = np.array(2.0**exponent, dtype)
+            width = dtype.type(np.ldexp(1.0, exponent))
             with np.errstate(over="ignore"):  # the outermost edges may pass the largest float
-                cells = bins.astype(dtype) + floor_scaled(first, (1 / width)[()])
+                cells = bins.astype(dtype) + floor_scaled(first, 1 / width)
                 low = cells * width
                 high = np.nextafter((cells + 1) * width, low)
             return cls(np.maximum(low, first), np.minimum(high, last), counts)

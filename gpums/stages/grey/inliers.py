@@ -24,6 +24,7 @@ class Inliers(NamedTuple):
     piles: tuple[float, float] = (0, 0)  # voxels left out of `counts` at clipped ends
     beyond: tuple[float, float] = (0, 0)  # the image's voxels in darker and brighter parts
     padding: tuple[float, ...] = ()  # single levels outside `levels` that are classes
+    labelled: bool = False  # each of `levels` is a class
 
 
 def smallest_class(total: float, share: float = SMALLEST_SHARE) -> float:
@@ -36,20 +37,24 @@ def find_inliers(levels: np.ndarray, counts: np.ndarray, share: float) -> Inlier
     while True:
         total = int(counts.sum())
         least = smallest_class(total, share)
-        start, stop = inlier_range(levels, counts, least) if len(levels) > 2 else (0, len(levels))
+        if is_labelled(levels, counts):
+            full = (counts >= least) | (len(levels) <= 2)
+            held = counts[full].astype(float)
+            return Inliers(levels[full], held, 0, least, padding=tuple(padding), labelled=True)
+        start, stop = inlier_range(levels, counts, least)
         inner, held = levels[start:stop], counts[start:stop].astype(float)
         spacing = level_spacing(inner, held)
         if len(inner) == 1 and total - held[0] >= FEWEST_VOXELS:
             # However little lies in the padding, that is the image.
             dark, bright = start == 0, stop == len(levels)
-        elif is_labelled(inner, held):
+        elif len(inner) < 3:
             dark = bright = False
         else:
             dark = _is_padding(inner, held, spacing, least)
             bright = _is_padding(inner[::-1], held[::-1], spacing, least)
         if not (dark or bright) or len(padding) == _MOST_LABELS:
             _cap_spike(inner, held, spacing)
-            piles = _cap_pile(inner, held, spacing), _cap_pile(-inner[::-1], held[::-1], spacing)
+            piles = cap_pile(inner, held, spacing), cap_pile(-inner[::-1], held[::-1], spacing)
             return Inliers(inner, held, spacing, least, piles, padding=tuple(padding))
         # Start again without it, so that the rest is judged as if it had never been there.
         padding.append(inner[0] if dark else inner[-1])
@@ -78,7 +83,7 @@ def _cap_spike(levels: np.ndarray, counts: np.ndarray, spacing: float) -> None:
             counts[top] = beside
 
 
-def _cap_pile(levels: np.ndarray, counts: np.ndarray, spacing: float) -> float:
+def cap_pile(levels: np.ndarray, counts: np.ndarray, spacing: float) -> float:
     """Cut the pile of a clipped dark end down to the counts beside it, and return what went.
 
     A pile is clipping if the tail beside it would make it by going on for half the range.
@@ -125,12 +130,19 @@ def level_spacing(levels: np.ndarray, counts: np.ndarray) -> float:
 
 
 def is_labelled(levels: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether each level is a phase, as in a mask or a phantom, and not a step of coarse noise."""
-    if not 2 < len(levels) <= _MOST_LABELS:
-        return len(levels) <= 2
-    gaps, logs = np.diff(levels), np.log(counts)
+    """Whether, but for strays, each level is a phase, as in a mask, and no step of coarse noise."""
+    if len(levels) <= 2:
+        return True
+    least = smallest_class(total := counts.sum())
+    full = counts >= max(least, 2)
+    if not 2 <= np.count_nonzero(full) <= _MOST_LABELS or counts[~full].sum() >= least:
+        return False
+    labels, logs = levels[full], np.log(counts[full])
+    gaps = np.diff(labels)
     # Noise fades out or changes smoothly from level to level, and noisy phases are clusters.
-    fades = (counts[[0, -1]] < counts.sum() / 100) & (gaps[[0, -1]] < 1.5 * gaps.min())
-    smooth = len(levels) > _FEWEST_STEPS and (np.diff(logs) ** 2).sum() + 1 < len(logs) * logs.var()
-    clustered = len(levels) > 3 and gaps.max() > 10 * np.median(gaps)
-    return not (counts.min() < 2 or fades.any() or smooth or clustered)
+    thin_end = (counts[full][[0, -1]] < total / 100) & (gaps[[0, -1]] < 1.5 * gaps.min())
+    beyond = np.maximum(labels[0] - levels, levels - labels[-1])
+    fades = (len(gaps) > 1 and thin_end.any()) or (abs(beyond - gaps.min()) < gaps.min() / 16).any()
+    smooth = len(labels) > _FEWEST_STEPS and (np.diff(logs) ** 2).sum() + 1 < len(logs) * logs.var()
+    clustered = len(labels) > 3 and gaps.max() > 10 * np.median(gaps)
+    return not (fades or smooth or clustered)

@@ -12,7 +12,7 @@ import numpy as np
 from gpums.backend import Backend
 from gpums.method.bandwidth import CCA
 from gpums.stages.grey.density import Density, find_peaks, lowest_cell, smooth
-from gpums.stages.grey.inliers import FEWEST_VOXELS, Inliers, inlier_range, level_spacing
+from gpums.stages.grey.inliers import FEWEST_VOXELS, Inliers, cap_pile, inlier_range, level_spacing
 from gpums.stages.grey.overlap import overlapping_phases
 
 DEEP = 8.0  # peak over valley, for Gaussian phases about 5 deviations apart
@@ -67,11 +67,13 @@ def _divided(part: Inliers, cuts: list[float]) -> Iterator[Inliers]:
     for index, (start, stop) in enumerate(pairwise(stops)):
         levels, counts = part.levels[start:stop], part.counts[start:stop]
         own = slice(*inlier_range(levels, counts, min(part.least / 2, sizes[index] / 8)))
-        yield Inliers(
-            levels[own],
-            counts[own],
-            level_spacing(levels[own], counts[own]),
-            part.least,
-            piles=(part.piles[0] * (start == 0), part.piles[1] * (stop == stops[-1])),
-            beyond=(part.beyond[0] + sum(sizes[:index]), part.beyond[1] + sum(sizes[index + 1 :])),
-        )
+        levels, counts = levels[own], counts[own].copy()
+        spacing, top = level_spacing(levels, counts), counts.argmax()
+        beyond = part.beyond[0] + sum(sizes[:index]), part.beyond[1] + sum(sizes[index + 1 :])
+        piles = [part.piles[0] * (start == 0), part.piles[1] * (stop == stops[-1])]
+        # A narrow phase that is clipped near its peak is too steep to pass in the whole range.
+        if top == 0 and not beyond[0]:
+            piles[0] += cap_pile(levels, counts, spacing)
+        if top == len(counts) - 1 and not beyond[1]:
+            piles[1] += cap_pile(-levels[::-1], counts[::-1], spacing)
+        yield Inliers(levels, counts, spacing, part.least, (piles[0], piles[1]), beyond)

@@ -31,6 +31,9 @@ ONE_PHASE = {
     "Gaussian floats": lambda rng: rng.normal(0, 1, VOXELS),
     "few voxels": lambda rng: stored(rng.normal(900, 40, 200)),
     "narrower than a level": lambda rng: stored(rng.normal(100.2, 0.4, VOXELS)),
+    "on three levels": lambda rng: stored(rng.normal(100.2, 0.4, 30_000)),
+    "on five levels": lambda rng: stored(rng.normal(100, 0.6, 30_000)),
+    "a few scattered values": lambda rng: np.array([3, 8, 10, 13, 15, 19, 26]),
     "shot noise": lambda rng: rng.poisson(20, VOXELS),
     "rare photons": lambda rng: rng.poisson(0.3, VOXELS),
     "rare photons, stretched": lambda rng: rng.poisson(1, VOXELS) * 257,
@@ -68,6 +71,7 @@ MIXTURES = {  # means, deviations, shares, least recall
     "narrower than a level": ([20, 200], 0.3, None, 1),
     "clipped at zero": ([-5, 120], 15, None, 0.99),
     "clipped at the top": ([40000, 63000], [1400, 1800], None, 0.99),
+    "a narrow phase, a third saturated": ([64_000, 65_532], 7, None, 0.99),
     "a phase wholly saturated": ([5000, 13000, 90000], 1000, [0.5, 0.4, 0.1], 0.99),
     "two thirds padding": ([0, 20000, 22000], [0, 250, 250], [0.66, 0.14, 0.2], 0.99),
 }
@@ -115,6 +119,26 @@ def test_storage_does_not_matter(name):
 def test_each_value_of_a_label_image_is_a_class(values, shares):
     _, truth = mixture(np.random.default_rng(0), values, 0, shares)
     assert_finds(np.array(values)[truth - 1], truth, 1)
+
+
+def test_stray_values_leave_a_label_image_as_it_is():
+    image, truth = mixture(np.random.default_rng(0), [12, 151, 177], 0)
+    image[:3], truth[:3] = [40, 140, 250], [1, 2, 3]
+    assert_finds(image, truth, 1)
+
+
+@seeds
+@pytest.mark.parametrize("noise", [1.5, 30])
+def test_a_few_noisy_voxels_on_a_flat_background_are_one_class(noise, seed):
+    rng = np.random.default_rng(seed)
+    image, truth = mixture(rng, [0, 1000], [0, noise], [0.9996, 0.0004], 90_000)
+    assert_finds(stored(image), truth, 1)
+
+
+@seeds
+def test_a_few_voxels_that_scatter_widely_are_one_class(seed):
+    rng = np.random.default_rng(seed)
+    assert_finds(*mixture(rng, [1000, 4000], [600, 100], [0.002, 0.998], 10_000), 0.9)
 
 
 def test_tiny_images():
