@@ -336,15 +336,20 @@ def _on_pieces(
 def gather(array: Array, index: Sequence[np.ndarray]) -> np.ndarray:
     """`array[index]` on the host. Reads only the chunks that hold some of it."""
     blocks = as_dask(array)
-    chunk, within = np.zeros((), np.intp), np.zeros((), np.intp)  # both numbered in C order
+    # Both are numbered in C order. Narrow types save memory, and sort by radix.
+    chunk, within = (
+        np.zeros((), np.min_scalar_type(math.prod(sizes)))
+        for sizes in (blocks.numblocks, blocks.chunksize)
+    )
     for along, sizes in zip(index, blocks.chunks, strict=True):
         edges = np.cumsum((0, *sizes))
         number = edges.searchsorted(along, "right") - 1
-        chunk = chunk * len(sizes) + number
-        within = within * np.take(sizes, number) + (along - edges[number])
-    order = chunk.argsort(None, "stable")
-    numbers, firsts = np.unique(chunk.ravel()[order], return_index=True)
-    places, name = np.split(order, firsts[1:]), f"gpums-{uuid.uuid4().hex}"
+        chunk = chunk * len(sizes) + number.astype(chunk.dtype)
+        lengths, offsets = np.take(sizes, number), along - edges[number]
+        within = within * lengths.astype(within.dtype) + offsets.astype(within.dtype)
+    counts = np.bincount(chunk.ravel())
+    numbers, name = np.flatnonzero(counts), f"gpums-{uuid.uuid4().hex}"
+    places = np.split(chunk.argsort(None, "stable"), counts[numbers].cumsum()[:-1])
     keys = [
         (blocks.name, *at)
         for at in np.transpose(np.unravel_index(numbers, blocks.numblocks)).tolist()
@@ -365,4 +370,4 @@ def gather(array: Array, index: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _gather_chunk(part: int, numbers: np.ndarray, chunk: MemoryArray) -> tuple[int, np.ndarray]:
-    return part, to_host(take(chunk, np.unravel_index(numbers, chunk.shape)))
+    return part, to_host(take(chunk, np.unravel_index(numbers.astype(np.intp), chunk.shape)))

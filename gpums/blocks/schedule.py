@@ -92,7 +92,9 @@ def stream(
     if client := active_client():
         _stream_from_cluster(client, graph, keys, deliver, combine, heavy)
     else:
+        began = time.time()
         _stream_locally(graph, keys, lambda key, result: deliver([key], combine([result])))
+        note_devices(devices_since(began))  # not every Dask gives its threads our context
 
 
 def _stream_locally(graph: Graph, keys: Sequence[Key], deliver: Callable[..., None]) -> None:

@@ -93,7 +93,7 @@ def test_zarr(tmp_path):
 
 def test_a_memory_map_is_never_loaded_whole(tmp_path, monkeypatch):
     monkeypatch.setattr("gpums.blocks.lazy.BLOCK_BYTES", 1 << 20)
-    np.save(tmp_path / "a.npy", np.tile(IMAGE, (4000, 1, 1)))
+    np.save(tmp_path / "a.npy", np.tile(IMAGE, (8000, 1, 1)))
     image = np.load(tmp_path / "a.npy", mmap_mode="r")
     gpums.segment(image).labels.max().compute()
     tracemalloc.start()

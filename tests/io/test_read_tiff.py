@@ -209,7 +209,10 @@ def test_a_page_copied_with_its_stacks_description(path):
 def test_min_is_white(path, bits):
     top = 2**bits - 1
     data = np.linspace(0, top, 72).round().reshape(8, 9).astype(np.min_scalar_type(top))
-    tifffile.imwrite(path, data, photometric="miniswhite", bitspersample=bits)
+    try:
+        tifffile.imwrite(path, data, photometric="miniswhite", bitspersample=bits)
+    except NotImplementedError:
+        pytest.skip("this imagecodecs reads packed integers, but cannot write them")
     check(path, data == 0 if bits == 1 else top - data, "YX")
 
 
