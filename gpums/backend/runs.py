@@ -43,15 +43,6 @@ def find_runs(values: MemoryArray) -> tuple[Runs, MemoryArray]:
     return Runs(values.shape, starts, stops, pieces, len(kept)), found.take(kept)
 
 
-def runs_by_value(values: MemoryArray) -> tuple[Runs, MemoryArray]:
-    """The runs of a 3-D array with a piece for each non-zero value, and each piece's value."""
-    runs, found = find_runs(values)
-    if not runs.n_pieces:
-        return runs, found
-    distinct, pieces = array_module(values).unique(found, return_inverse=True)
-    return runs._replace(pieces=pieces.astype(np.int32), n_pieces=len(distinct)), distinct
-
-
 def neighbours(connectivity: int, shape: Shape) -> np.ndarray:
     """The (z, y, x) steps to a voxel's neighbours, in C order: the second half lies ahead."""
     steps = itertools.product(*[(-1, 0, 1) if size > 1 else (0,) for size in shape])

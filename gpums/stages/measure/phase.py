@@ -82,7 +82,9 @@ def blocks_of(array: Array, device: str, halo: Shape = (0, 0, 0)) -> Blocks:
         part = Reach(chunk, chunk, halo).tile_shape(block_shape(frame, chunk, limit), (), limit)
         if math.prod(np.minimum(np.add(part, 2 * np.array(halo)), frame).tolist()) <= 4 * limit:
             shape = tuple(part)
-    return Blocks([Input(array, (0, 0, *halo))], device, block_shape=(1, 1, *shape))
+    return Blocks(
+        [Input(array, (0, 0, *halo))], device, block_shape=(1, 1, *shape), seconds_per_voxel=5e-9
+    )
 
 
 class Extent(NamedTuple):

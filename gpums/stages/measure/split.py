@@ -6,7 +6,7 @@ distance, and a peak that rises only a little above the pass to a higher one is 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ def split_objects(
     sides, limits = tuple(side / shortest for side in sides), LIMITS[phase.ndim]
     for limit in limits:
         finder = _Basins(phase.selector, phase.shape, connectivity, keeps_runs(phase), sides, limit)
-        blocks = phase.blocks(finder.halo)
+        blocks = replace(phase.blocks(finder.halo), seconds_per_voxel=4e-8)
         if limit < limits[-1] and blocks.block_shape == (1, 1, *phase.shape[2:]):
             continue  # a whole frame needs no halo, so the last limit costs nothing
         landscape = _Landscape(phase)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from gpums.backend import Backend, to_host
-from gpums.backend.runs import runs_by_value
+from gpums.backend.runs import find_runs
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
 from gpums.blocks.boxes import Part, relative
 from gpums.stages.measure.crofton import Stencil, stencil_for
@@ -30,10 +30,13 @@ def surface_areas(objects: Numbering, numbers: Array, grid: Grid) -> np.ndarray:
 def _areas(
     stencil: Stencil, backend: Backend, box: Box, part: Part
 ) -> tuple[np.ndarray, np.ndarray]:
-    runs, numbers = runs_by_value(backend.asarray(part.values[relative(box, part.box)][0, 0]))
+    runs, found = find_runs(backend.asarray(part.values[relative(box, part.box)][0, 0]))
     padded = with_margins(backend, part.values[0, 0], box, part.box, stencil.reach, "constant")
     sums = backend.count_crossings(runs, padded, stencil.steps, stencil.weights, _NO_NUMBER)
-    return to_host(numbers), to_host(sums)
+    numbers, owners = np.unique(to_host(found), return_inverse=True)
+    totals = np.zeros(len(numbers), np.int64)
+    np.add.at(totals, owners, to_host(sums))
+    return numbers, totals
 
 
 def with_margins(
