@@ -43,7 +43,7 @@ def memory_row(job: str, labels: Path, *options: object) -> Row:
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        specks = write_repeated(folder / "specks.zarr", pores(128, 0.3, 0.08), (5, 5, 5))
-        yield memory_row("640³ of specks", specks, "--out", folder / "objects.zarr")
+        specks = write_repeated(folder / "specks.zarr", pores(128, 0.3, 0.08), (5, 4, 4))
+        yield memory_row("168 Mvoxel of specks", specks, "--out", folder / "objects.zarr")
         large = write_repeated(folder / "pores.zarr", pores(128, 4), (20, 22, 22))
         yield memory_row("20 GB of pores", large)

@@ -96,7 +96,10 @@ class Objects:
         `perimeter` and `circularity`), and `axis_major_length` and the other axes. Looking one up
         by its name also adds it.
         """
-        wanted, geometry, grid = self.extra_columns(extra), self._geometry, self.grid
+        wanted, grid = self.extra_columns(extra), self.grid
+        # What needs working memory comes first, while there are few columns.
+        greys, geometry = self._intensities, self._geometry
+        lengths = {n: self._axes[k] for k, n in enumerate(self._axis_names) if n in wanted}
         starts, counts = self.numbering.frame_rows[:-1], np.diff(self.numbering.frame_rows)
         places = np.indices(self.numbering.phase.shape[:2]).reshape(2, -1)
         along = zip(("time", "channel"), places, strict=True)
@@ -122,8 +125,8 @@ class Objects:
                 ratio = math.pi * diameters ** (grid.ndim - 1) / self._areas
                 columns[name] = ratio if grid.ndim == 3 else ratio**2
             else:
-                columns[name] = _view(self._axes[self._axis_names.index(name)])
-        columns |= {name: _view(column) for name, column in self._intensities.items()}
+                columns[name] = _view(lengths[name])
+        columns |= {name: _view(column) for name, column in greys.items()}
         return _Table(columns, self)
 
     def extra_columns(self, extra: str | Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from gpums.backend import Backend, to_host
 from gpums.backend.runs import HIGH, LIMB, LOW, PRODUCTS, SUMS, VOXELS, Runs
 from gpums.base.arrays import Array, Box, MemoryArray
-from gpums.blocks.boxes import Input, Part, box_start, relative
+from gpums.blocks.boxes import Input, Part, box_start, relative, steps
 from gpums.stages.measure.components import at_border
 from gpums.stages.measure.grid import Grid
 from gpums.stages.measure.numbering import Numbering
@@ -97,8 +97,7 @@ def axis_lengths(objects: Numbering, geometry: Geometry, grid: Grid) -> np.ndarr
     objects.each(_moments, receive)
     ndim, edges = grid.ndim, np.array(grid.basis)
     lengths = np.empty((ndim, len(objects)))
-    for start in range(0, len(objects), _ROWS_AT_A_TIME):
-        some = slice(start, start + _ROWS_AT_A_TIME)
+    for some in steps(slice(0, len(objects)), _ROWS_AT_A_TIME):
         means, (a, b) = moments[:, some] / geometry.voxels[some], _PAIRS
         spreads = np.empty((means.shape[1], 3, 3))
         spreads[:, a, b] = spreads[:, b, a] = (means[3:] - means[a] * means[b]).T
@@ -117,7 +116,7 @@ def intensities(objects: Numbering, image: Array) -> dict[str, np.ndarray]:
     """The mean, least, greatest and standard deviation of the finite values; NaN if none is."""
     count = len(objects)
     least, greatest = np.full(count + 1, np.inf), np.full(count + 1, -np.inf)
-    totals = np.zeros((5, count), np.int64)
+    totals = [np.zeros(count, np.int64) for _ in range(5)]
 
     def widen(box: Box, rows: np.ndarray, pieces: np.ndarray, found: np.ndarray) -> None:
         np.minimum.at(least, rows, found[pieces, 0])
@@ -133,19 +132,22 @@ def intensities(objects: Numbering, image: Array) -> dict[str, np.ndarray]:
     is_empty = least > greatest
     least[is_empty] = greatest[is_empty] = 0
     exponents = np.frexp(greatest / 2 - least / 2)[1].clip(-1000, 1022) + 1
-    scales = np.where(is_empty, 0, np.ldexp(1.0, -exponents))
-    objects.each(
-        _sums, add, Input(image), given=lambda rows: np.stack([least[rows], scales[rows]], 1)
-    )
-    with np.errstate(invalid="ignore"):
-        mean, square = ((totals[k] + totals[k + 1] / LIMB) / LIMB / totals[0] for k in (1, 3))
+
+    def scales(rows: np.ndarray) -> np.ndarray:
+        return np.stack([least[rows], np.ldexp(1.0 * ~is_empty[rows], -exponents[rows])], 1)
+
+    objects.each(_sums, add, Input(image), given=scales)
     least[is_empty] = greatest[is_empty] = np.nan
-    return {
-        "mean": least[:-1] + np.ldexp(mean, exponents[:-1]),
-        "min": least[:-1],
-        "max": greatest[:-1],
-        "std": np.ldexp(np.sqrt((square - mean**2).clip(0)), exponents[:-1]),
-    }
+    means, spreads = totals[1].view(np.float64), totals[3].view(np.float64)  # in place
+    for some in steps(slice(0, count), _ROWS_AT_A_TIME):
+        voxels = totals[0][some].clip(1)
+        mean, square = (
+            (totals[k][some] + totals[k + 1][some] / LIMB) / LIMB / voxels for k in (1, 3)
+        )
+        means[some] = least[some] + np.ldexp(mean, exponents[some])
+        spreads[some] = np.ldexp(np.sqrt((square - mean**2).clip(0)), exponents[some])
+    spreads[is_empty[:-1]] = np.nan
+    return {"mean": means, "min": least[:-1], "max": greatest[:-1], "std": spreads}
 
 
 def _floats(backend: Backend, image: Part) -> MemoryArray:
