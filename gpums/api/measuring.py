@@ -27,6 +27,7 @@ from gpums.io.arrays import is_xarray
 from gpums.io.image import Image, align_axes
 from gpums.io.readers.calibration import override_spacing
 from gpums.io.readers.request import shape_text
+from gpums.io.readers.source import in_thick_chunks
 from gpums.io.scan import GivenSpacing, Reading, Source, is_path, names_its_axes, open_scan
 from gpums.io.write import Record, read_record
 from gpums.stages.measure.components import connected_objects, with_holes_filled
@@ -160,10 +161,11 @@ def _opened(source: Source, axes: str | None = None, spacing: GivenSpacing = Non
     scan = open_scan(source, Reading(axes=axes, spacing=spacing), lazy)
     for line in scan.image.notes:
         note(line)
+    image = replace(scan.image, data=in_thick_chunks(scan.image.data, scan.image.axes))
     if scan.is_named or spacing is None or isinstance(spacing, str):
-        return scan.image
+        return image
     steps = [step for step in np.ravel(np.array(spacing, object)) if step is not None]
-    return override_spacing(replace(scan.image, path="the labels"), steps)
+    return override_spacing(replace(image, path="the labels"), steps)
 
 
 def _labels_of(source: "Result | Source", axes: str | None, spacing: GivenSpacing) -> Image:

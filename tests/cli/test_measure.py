@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpums as library
+from gpums.io.readers import source
 from tests.cli.support import save
 from tests.stages.measure.test_objects import blobs
 
@@ -60,3 +61,12 @@ def test_a_mask_that_segment_selected(gpums, labelled):
 )
 def test_refusals(gpums, labelled, options, cause):
     gpums.refuses(f"measure labels.tif {options}", cause)
+
+
+def test_large_slices_are_read_in_thick_bands(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 2 * 64 * 20)
+    np.save(tmp_path / "labels.npy", labels := blobs((24, 64, 20)))
+    objects = library.measure(tmp_path / "labels.npy", 3)
+    assert objects.image.data.chunksize == (8, 16, 20)
+    assert_array_equal(objects.labels, library.measure(labels, 3).labels)

@@ -19,6 +19,7 @@ IN_MEMORY_BYTES = 64 << 20
 BLOCK_BYTES = 32 << 20
 # Past this size blocks double, since the number of tasks then costs more than their memory.
 _HUGE_BYTES = 128 << 30
+_THICK = 32  # slices
 _MAX_IMAGE_BYTES = 1 << 48
 _MAX_GRAIN_BYTES = 16 << 30
 
@@ -81,13 +82,15 @@ class Source:
             for axis, length in enumerate(self.shape)
         ]
         order = slice(None, None, -1 if self.fortran_order else 1)
-        return da.from_array(
+        array = da.from_array(
             _DaskHandle(self, self.shape, len(self.shape), dtype),
             chunks=block_shape(self.shape[order], grain[order], budget)[order],
             name=f"read-{os.urandom(16).hex()}",  # the file may change between two reads
             getitem=_read_block,
             meta=np.empty((0,) * len(self.shape), dtype),
         )
+        array.read_from = self  # for `in_thick_chunks`
+        return array
 
     def _check(self, size: int) -> None:
         shape = shape_text(self.shape)
@@ -102,6 +105,19 @@ class Source:
                 f"{self.path} ({shape}) has parts of over 16 GiB that cannot be decoded piecewise: "
                 "save it in tiles or uncompressed"
             )
+
+
+def in_thick_chunks(array: Array, axes: str) -> Array:
+    """A lazy file whose chunks are a few large slices, cut anew into bands through many slices."""
+    source = getattr(array, "read_from", None)
+    if source is None or not set("ZYX") <= set(axes) or source.fortran_order:
+        return array
+    if array.chunksize[axes.index("Z")] >= _THICK:  # type: ignore[attr-defined]
+        return array
+    grain = dict(zip(axes, source.grain, strict=True))
+    grain |= {axis: max(grain[axis], 2) for axis in "ZY"}  # tiles grow towards a cube
+    whole = [at for at, axis in enumerate(axes) if axis == "S" or (axis, grain[axis]) == ("X", 1)]
+    return replace(source, grain=tuple(grain.values())).load(lazy=True, whole_axes=whole)
 
 
 @dataclass(frozen=True, eq=False)
