@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.base.errors import GpumsError
 from gpums.blocks.inputs import voxels_of
 from gpums.method.bandwidth import is_positive

@@ -33,7 +33,7 @@ def open_scans(
     sources: Sequence[Source], masks: "Sequence[Source | None]", settings: Settings
 ) -> list[Scan]:
     """Scans with the same axes, once it is clear that they can share their fits."""
-    scans, held = [], 0
+    scans, held = [], 0.0
     for source, mask in zip(sources, masks, strict=True):
         own = replace(settings, reading=replace(settings.reading, mask=mask))
         scans.append(scan_of(source, own, lazy=held > _MAX_HELD_BYTES))

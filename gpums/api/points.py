@@ -6,9 +6,10 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpums.backend import Backend, placed_like, select_backend, to_host
-from gpums.backend.types import Array
+from gpums.base.arrays import MemoryArray
 from gpums.base.errors import GpumsError, GpumsWarning
 from gpums.blocks.inputs import as_array
 from gpums.method.bandwidth import CCA, check_bandwidth, is_positive
@@ -23,8 +24,8 @@ _SAFE_EXPONENT = 200  # squares of numbers between 2⁻²⁰⁰ and 2²⁰⁰ ar
 
 
 def estimate_bandwidth(
-    points: Array,
-    weights: Array | None = None,
+    points: ArrayLike,
+    weights: ArrayLike | None = None,
     *,
     cca: CCA = _DEFAULT_CCA,
     exact: bool = False,
@@ -64,16 +65,16 @@ def estimate_bandwidth(
 
 
 def mean_shift(
-    points: Array,
+    points: ArrayLike,
     bandwidth: CCA | float = _DEFAULT_CCA,
     *,
-    weights: Array | None = None,
+    weights: ArrayLike | None = None,
     kernel: str = "gaussian",
-    seeds: Array | None = None,
+    seeds: ArrayLike | None = None,
     max_iter: int = MAX_ITER,
     exact: bool = False,
     device: str = "auto",
-) -> tuple[Array, Array]:
+) -> tuple[MemoryArray, MemoryArray]:
     """Cluster points by the modes of their density.
 
     Parameters
@@ -116,11 +117,11 @@ def mean_shift(
 
 
 def cluster(
-    points: Array,
+    points: ArrayLike,
     bandwidth: CCA | float,
-    weights: Array | None,
+    weights: ArrayLike | None,
     kernel: str,
-    seeds: Array | None,
+    seeds: ArrayLike | None,
     max_iter: int,
     exact: bool,
     device: str,
@@ -162,9 +163,9 @@ def cluster(
 
 
 def kernel_bandwidth(
-    points: Array,
+    points: ArrayLike,
     bandwidth: CCA | float,
-    weights: Array | None,
+    weights: ArrayLike | None,
     kernel: str,
     device: str,
 ) -> float:
@@ -180,7 +181,7 @@ class _Cloud(NamedTuple):
     unit: float
 
     @classmethod
-    def of(cls, points: Array, weights: Array | None) -> "_Cloud":
+    def of(cls, points: ArrayLike, weights: ArrayLike | None) -> "_Cloud":
         table, size = _table(points, "points")
         unit = _unit(size)
         weights = checked_weights(weights, len(table))
@@ -202,7 +203,7 @@ class _Cloud(NamedTuple):
         return self.unit * (flat_radius(*self.counted, sigma) if kernel == "flat" else sigma)
 
 
-def checked_weights(weights: Array | None, count: int) -> np.ndarray:
+def checked_weights(weights: ArrayLike | None, count: int) -> np.ndarray:
     """A weight for each of `count` points, on the host. One number serves for all."""
     weights = to_host(as_array(1 if weights is None else weights, "weights")).astype(float)
     if weights.shape not in ((), (count,)):
@@ -214,7 +215,7 @@ def checked_weights(weights: Array | None, count: int) -> np.ndarray:
     return weights if weights.ndim else np.full(count, weights)
 
 
-def _table(points: Array, name: str) -> tuple[np.ndarray, float]:
+def _table(points: ArrayLike, name: str) -> tuple[np.ndarray, float]:
     """Checked points with contiguous columns, and their largest magnitude."""
     if np.ma.is_masked(points):
         raise GpumsError(f"some of the {name} are masked; leave those rows out")
@@ -242,7 +243,7 @@ def _check_climb(kernel: object, max_iter: object) -> None:
         raise GpumsError(f"max_iter must be a whole number from 1 up, not {max_iter!r}")
 
 
-def _backend(device: str, points: Array, exact_pairs: int) -> Backend:
+def _backend(device: str, points: ArrayLike, exact_pairs: int) -> Backend:
     if exact_pairs > MAX_EXACT_PAIRS:
         raise GpumsError(
             f"the exact form would sum {exact_pairs:.1e} pairs a step, past the limit of "

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpums.api.settings import Settings
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.base.atomic import write_text
 from gpums.base.text import quantity
 from gpums.io.scan import Scan, in_order

@@ -16,7 +16,7 @@ from gpums.api.settings import Settings
 from gpums.api.table import TABLE_AXES, as_columns, class_rows, fitted_counts
 from gpums.api.targets import Inputs, check_side_target, digest, input_id, make_room, state_of
 from gpums.backend import devices_used
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.base.atomic import write_text
 from gpums.base.errors import GpumsError
 from gpums.base.version import __version__

@@ -9,7 +9,7 @@ import numpy as np
 from gpums.api.cluster import check_shared
 from gpums.api.targets import Inputs, check_labels_target, make_room
 from gpums.backend import to_host
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.base.errors import GpumsError
 from gpums.base.version import __version__
 from gpums.io.labels import Labels
@@ -67,8 +67,9 @@ def on_host(labels: Array) -> Array:
     """As NumPy, or as Dask with NumPy blocks."""
     if not hasattr(labels, "dask"):
         return to_host(labels)
+    from dask.array import map_blocks
     from dask.array.utils import meta_from_array
 
     if isinstance(meta_from_array(labels), np.ndarray):
         return labels
-    return labels.map_blocks(to_host, meta=np.empty((0,) * labels.ndim, labels.dtype))
+    return map_blocks(to_host, labels, meta=np.empty((0,) * labels.ndim, labels.dtype))

@@ -1,13 +1,11 @@
 """What the primitives of both backends take and return."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from gpums.base.arrays import MemoryArray
-
-Array: TypeAlias = Any  # NumPy or CuPy; in public functions also Dask, Zarr or a memory map
 
 # The types that voxel primitives see. Others are converted on the way in.
 VOXEL_DTYPES = tuple(map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.base.errors import GpumsError
 from gpums.blocks.inputs import as_array
 from gpums.io.image import Image

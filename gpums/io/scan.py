@@ -6,11 +6,12 @@ One model spans Z and T, each channel (C) has its own, and colours (S) are fitte
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
-from gpums.backend.types import Array
+from gpums.backend import backend_of
+from gpums.base.arrays import Array
 from gpums.base.errors import GpumsError
 from gpums.blocks.inputs import as_array, as_mask, check_axis
 from gpums.io.arrays import (
@@ -129,12 +130,13 @@ class Scan:
         """With `value` as its `ignore_value`. The one that it had moves into the mask."""
         if self.ignore_value in (None, value):
             return replace(self, ignore_value=value)
-        mask = self.data != self.ignore_value
-        if "S" in self.axes:
-            mask = mask.any(self.axes.index("S"), keepdims=True)
-        return replace(
-            self, ignore_value=value, mask=mask if self.mask is None else mask & self.mask
-        )
+
+        def shown() -> Array:
+            kept = cast(np.ndarray, self.data) != self.ignore_value
+            kept = kept.any(self.axes.index("S"), keepdims=True) if "S" in self.axes else kept
+            return kept if self.mask is None else kept & self.mask
+
+        return replace(self, ignore_value=value, mask=backend_of(self.data).call(shown))
 
     def as_grey(self) -> "Scan":
         """Without its colour axis, if it is a grey picture that was saved as RGB."""
@@ -203,9 +205,9 @@ def open_scan(source: Source, reading: Reading, lazy: bool = False) -> Scan:
     return _named_scan(image, reading, xarray)
 
 
-def _array(source: Array) -> Array:
+def _array(source: Source) -> Array:
     array = as_array(source, "image")
-    return source if np.ma.isMaskedArray(source) else array
+    return source if isinstance(source, np.ma.MaskedArray) else array
 
 
 def _spatial_steps(spacing: GivenSpacing) -> str | list[float] | None:
@@ -282,8 +284,9 @@ def _plain_scan(image: Image, reading: Reading, xarray: "DataArray | None") -> S
         mask = mask_by_name(mask, xarray)
     elif is_path(mask) or isinstance(mask, Image):
         mask = _mask_over(image, mask)
+    inside = cast(Array | None, mask)
     return Scan(
-        *(image, image.axes, image.data, mask, reading.ignore_value, linked, independent),
+        *(image, image.axes, image.data, inside, reading.ignore_value, linked, independent),
         is_named=False,
         xarray=xarray,
         dims=dict(zip(image.axes, dims or (), strict=False)),

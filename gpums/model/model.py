@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.base.atomic import write_text
 from gpums.base.errors import GpumsError
 from gpums.base.notes import note
@@ -299,7 +299,7 @@ class Model:
 
     def prepared(
         self,
-        image: Array,
+        image: object,
         mask: Any,
         ignore_value: float | None,
         device: str,

@@ -8,7 +8,7 @@ from html import escape
 
 from matplotlib.colors import to_hex
 
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.base.version import __version__
 from gpums.model.model import Model
 from gpums.report.figure import Row, compose, picture_rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpums.backend import to_host
-from gpums.backend.types import Array
+from gpums.base.arrays import Array
 from gpums.blocks.inputs import as_array
 from gpums.model.model import Fit, Model
 
@@ -101,9 +101,9 @@ class Scene:
         """At most `limits` indices an axis; past the budget, thin `whole` and crop the rest."""
         sizes = self.sizes
         box = {axis: _thinned(range(sizes[axis]), limit) for axis, limit in limits.items()}
-        if not hasattr(self.labels, "dask"):
+        if not (chunksize := getattr(self.labels, "chunksize", None)):
             return box
-        block = dict(zip(sizes, self.labels.chunksize, strict=True))
+        block = dict(zip(sizes, chunksize, strict=True))
         block_bytes = math.prod(block.values()) * self.image.nbytes / self.labels.size
         margins = 8 if self.model.uses_neighbours else 1  # it reads each block's neighbours too
         affordable = max(READ_BYTES / margins / block_bytes, 1)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from gpums.backend import Backend
 from gpums.backend.palettes import MAX_AXES, Palettes
-from gpums.backend.types import Array, Piece
+from gpums.backend.types import Piece
+from gpums.base.arrays import Array, MemoryArray
 from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
 from gpums.stages.provenance import Provenance
@@ -110,5 +111,5 @@ def palettes_of(fits: Sequence[ChannelFit], voxels: Voxels) -> Palettes:
     return palettes
 
 
-def label_piece(palettes: Palettes, backend: Backend, piece: Piece, out: Array) -> None:
+def label_piece(palettes: Palettes, backend: Backend, piece: Piece, out: MemoryArray) -> None:
     backend.label_channels(piece, palettes.of_rows(piece.rows), out)

@@ -9,7 +9,8 @@ from itertools import groupby
 import numpy as np
 
 from gpums.backend import Backend, array_module, to_host
-from gpums.backend.types import Array, Piece, Windows, leading_bits
+from gpums.backend.types import Piece, Windows, leading_bits
+from gpums.base.arrays import MemoryArray
 from gpums.blocks.voxels import Voxels
 from gpums.stages.grey.float16 import bit_patterns, is_float16
 from gpums.stages.grey.histogram import Histogram
@@ -119,11 +120,11 @@ def tally(sources: Sequence[Voxels], windows: Windows | None = None) -> Tally:
 
 def _count_piece(
     windows: Windows | None, backend: Backend, piece: Piece
-) -> tuple[list[int], Array]:
+) -> tuple[list[int], MemoryArray]:
     return piece.rows.tolist(), backend.histogram(piece, windows and windows[piece.rows])
 
 
-def _block_tally(tables: Iterator[tuple[list[int], Array]]) -> Tally:
+def _block_tally(tables: Iterator[tuple[list[int], MemoryArray]]) -> Tally:
     """The sum of a block's tables, which are still on the device."""
     found: Tally = {}
     for rows, parts in groupby(tables, key=lambda outcome: outcome[0]):
@@ -141,7 +142,7 @@ def _block_tally(tables: Iterator[tuple[list[int], Array]]) -> Tally:
     return found
 
 
-def _accumulate(total: Array, table: Array) -> Array:
+def _accumulate(total: MemoryArray, table: MemoryArray) -> MemoryArray:
     total = total.astype(np.int64, copy=False)
     total += table
     return total

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpums.backend import Backend
-from gpums.backend.types import Array, Cuts, Piece
+from gpums.backend.types import Cuts, Piece
+from gpums.base.arrays import Array, MemoryArray
 from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
 from gpums.stages.grey.float16 import bit_patterns, is_float16
@@ -123,7 +124,7 @@ def cuts_of(fits: Sequence[LevelFit], dtype: np.dtype, label_dtype: np.dtype) ->
 
 
 def _label_piece(
-    cuts: Cuts, ignore: np.generic | None, backend: Backend, piece: Piece, out: Array
+    cuts: Cuts, ignore: np.generic | None, backend: Backend, piece: Piece, out: MemoryArray
 ) -> None:
     piece = piece._replace(values=piece.values.view(cuts.values.dtype), ignore=ignore)
     backend.label(piece, Cuts(cuts.values[piece.rows], cuts.base[piece.rows]), out)

@@ -9,8 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.backend.types import Array
-from gpums.base.arrays import Box
+from gpums.base.arrays import Box, MemoryArray
 from gpums.base.errors import GpumsError
 from gpums.blocks.boxes import Input, Part
 from gpums.blocks.floats import as_floats, float_dtype
@@ -115,7 +114,7 @@ class Background(Step):
         box: Box,
         image: Part,
         grid: Part,
-    ) -> Array:
+    ) -> MemoryArray:
         xp = backend.xp
         raw = as_floats(xp, image, None, self.origin)
         background = interpolated(xp, grid, cells, box, shape)

@@ -10,9 +10,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.backend.types import Array
 from gpums.backend.window import FilterWindow
-from gpums.base.arrays import Box
+from gpums.base.arrays import Box, MemoryArray
 from gpums.base.errors import GpumsError
 from gpums.blocks.boxes import Part, box_shape, relative
 from gpums.blocks.floats import as_floats, float_dtype
@@ -111,7 +110,7 @@ class Denoise(Step):
         box: Box,
         image: Part,
         mask: Part | None = None,
-    ) -> Array:
+    ) -> MemoryArray:
         xp, values = backend.xp, image.values[relative(box, image.box)]
         if not any(self.bandwidth):
             return values.astype(dtype)

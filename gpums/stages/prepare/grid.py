@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from gpums.backend import Backend
-from gpums.backend.types import Array
-from gpums.base.arrays import Box
+from gpums.base.arrays import Array, Box, MemoryArray
 from gpums.blocks.boxes import Input, Part, box_shape, relative
 from gpums.blocks.floats import as_floats, float_dtype
 from gpums.blocks.runner import Blocks, computed
@@ -61,7 +60,7 @@ def _level_tile(
     box: Box,
     image: Part,
     mask: Part | None = None,
-) -> Array:
+) -> MemoryArray:
     floats, cells = as_floats(backend.xp, image, mask, origin), box_shape(box)
     if padding is not None:
         floats = backend.xp.where(floats == padding, np.nan, floats)
@@ -81,7 +80,7 @@ def _envelope_tile(
     backend: Backend,
     box: Box,
     levels: Part,
-) -> Array:
+) -> MemoryArray:
     fallback = found.rough.at(backend.xp, places(levels.box, cells), levels.values.dtype)
     surface = envelope(backend.xp, levels.values, reaches, found.bounds, fallback)
     return surface[relative(box, levels.box)] * sign
@@ -94,8 +93,8 @@ def places(box: Box, shape: tuple[int, ...]) -> list[np.ndarray]:
 
 
 def interpolated(
-    xp: Any, grid: Part, cells: tuple[int, ...], box: Box, shape: tuple[int, ...]
-) -> Array:
+    xp: ModuleType, grid: Part, cells: tuple[int, ...], box: Box, shape: tuple[int, ...]
+) -> MemoryArray:
     """The grid, linear between and beyond its `cells`, at the voxels in `box` of an image."""
     values = grid.values
     for axis in reversed(range(len(box))):  # the slow gather comes first, on few rows

@@ -5,11 +5,12 @@ teeth pass for classes, so the step puts its result back on them.
 """
 
 import math
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from gpums.backend.types import Array
+from gpums.base.arrays import MemoryArray
 from gpums.base.errors import GpumsError
 
 MIN_LEVELS = 32  # an image that spans this many loses little to rounding
@@ -38,5 +39,5 @@ class Lattice(NamedTuple):
         if not self.step > 0 or not math.isfinite(self.step + self.start):
             raise GpumsError(f"a lattice needs a positive step and a start, not {tuple(self)}")
 
-    def nearest(self, xp: Any, values: Array) -> Array:
+    def nearest(self, xp: ModuleType, values: MemoryArray) -> MemoryArray:
         return xp.rint((values - self.start) / self.step) * self.step + self.start

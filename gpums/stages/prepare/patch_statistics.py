@@ -7,11 +7,12 @@ callers negate an image with dark ones.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from gpums.backend.types import Array
+from gpums.base.arrays import MemoryArray
 
 MAX_GAIN = 4.0  # contrast is stretched or shrunk by at most this
 _FLOOR, _TOP = 0.1, 0.98  # the quantiles of a patch that stand for its background and objects
@@ -27,12 +28,12 @@ class Trend(NamedTuple):
     low: float
     high: float
 
-    def at(self, xp: Any, places: Sequence[np.ndarray], dtype: np.dtype) -> Array:
+    def at(self, xp: ModuleType, places: Sequence[np.ndarray], dtype: np.dtype) -> MemoryArray:
         """On the grid of these places along each axis."""
         terms = np.ix_(*map(np.polyval, self.parabolas, places))
         return xp.clip(sum(xp.asarray(term.astype(dtype)) for term in terms), self.low, self.high)
 
-    def exp_at(self, xp: Any, places: Sequence[np.ndarray], dtype: np.dtype) -> Array:
+    def exp_at(self, xp: ModuleType, places: Sequence[np.ndarray], dtype: np.dtype) -> MemoryArray:
         """exp of `at`, as a product: that is quicker, and rounds alike on every device."""
         terms = np.ix_(*map(np.polyval, self.parabolas, places))
         product = math.prod(xp.asarray(np.exp(term).astype(dtype)) for term in terms)

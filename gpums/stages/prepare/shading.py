@@ -4,18 +4,18 @@ Objects are bright here; callers negate an image with dark ones. NaN marks what 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
-from gpums.backend.types import Array
+from gpums.base.arrays import MemoryArray
 
 _BACKGROUND_SHARE = 0.25  # the quantile of a cell that stands for its background
 _FILLED_CELLS = 3
 _SMOOTHINGS = 2
 
 
-def cell_levels(xp: Any, cells: Array) -> Array:
+def cell_levels(xp: ModuleType, cells: MemoryArray) -> MemoryArray:
     """A low quantile along the last axis: above noise and dead pixels, below objects."""
     ordered = xp.sort(cells, -1)  # NaN goes last
     usable = (~xp.isnan(ordered)).sum(-1, keepdims=True)
@@ -28,8 +28,12 @@ def envelope_halo(reach: int) -> int:
 
 
 def envelope(
-    xp: Any, levels: Array, reaches: Sequence[int], bounds: tuple[float, float], rough: Array
-) -> Array:
+    xp: ModuleType,
+    levels: MemoryArray,
+    reaches: Sequence[int],
+    bounds: tuple[float, float],
+    rough: MemoryArray,
+) -> MemoryArray:
     """The smooth surface under `levels`, without what is narrower than 2 × reach + 1 cells.
 
     A morphological opening. Below `bounds` lies the sample's surround, and above them it has
@@ -65,7 +69,9 @@ def envelope(
     return xp.where(xp.isnan(surface), rough, surface)
 
 
-def _without(xp: Any, levels: Array, cells: Array, axes: Sequence[int]) -> Array:
+def _without(
+    xp: ModuleType, levels: MemoryArray, cells: MemoryArray, axes: Sequence[int]
+) -> MemoryArray:
     """With NaN at `cells` and next to them, where their blurred edge lies."""
     for axis in axes:
         ((before, after),) = _neighbours(xp, cells.astype(levels.dtype), axis, 1)
@@ -73,7 +79,9 @@ def _without(xp: Any, levels: Array, cells: Array, axes: Sequence[int]) -> Array
     return xp.where(cells, np.nan, levels)
 
 
-def _neighbours(xp: Any, values: Array, axis: int, reach: int) -> Iterator[tuple[Array, Array]]:
+def _neighbours(
+    xp: ModuleType, values: MemoryArray, axis: int, reach: int
+) -> Iterator[tuple[MemoryArray, MemoryArray]]:
     """The values at each distance before and after, with NaN beyond the ends."""
     length, leading = values.shape[axis], (slice(None),) * axis
     shape = (*values.shape[:axis], length + 2 * reach, *values.shape[axis + 1 :])
