@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpums.backend import Backend, select_backend
+from gpums.backend.halves import INFINITE_KEY
 from gpums.backend.types import Piece, voxel_dtype
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
 from gpums.blocks.boxes import Input, Part, contiguous_boxes, memory_order, whole
@@ -135,7 +136,10 @@ def usable(
     channel_axes: Shape,
 ) -> MemoryArray:
     """Where values are finite and inside the mask, in a voxel that is not `ignore` throughout."""
-    found = xp.isfinite(values) if values.dtype.kind == "f" else xp.ones(values.shape, bool)
+    if values.dtype == np.float16:  # NumPy tests these one at a time
+        found = values.view(np.uint16) & INFINITE_KEY != INFINITE_KEY
+    else:
+        found = xp.isfinite(values) if values.dtype.kind == "f" else xp.ones(values.shape, bool)
     if ignore is not None:
         kept = values != ignore
         found &= kept.any(channel_axes, keepdims=True) if channel_axes else kept

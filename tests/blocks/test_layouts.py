@@ -1,4 +1,4 @@
-"""Fits along the axis that runs fastest in memory."""
+"""Layouts and types that have a faster way of their own."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ import gpums
 from gpums.backend import select_backend
 from gpums.backend.cpu import device as cpu_device
 from gpums.backend.cuda import device as cuda_device
+from gpums.blocks.voxels import usable
 from tests.images import three_phases
 
 
@@ -46,3 +47,8 @@ def test_strips_of_the_last_axis_give_the_fits_of_whole_slices(
     found = gpums.segment(image, 3, per_axis=per_axis, mask=mask, context=False, device=device)
     assert found.model.to_dict() == expected.model.to_dict()
     assert_array_equal(found.labels, expected.labels)
+
+
+def test_every_finite_float16_is_usable():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    assert_array_equal(usable(np, halves, None, None, ()), np.isfinite(halves))
