@@ -192,7 +192,7 @@ def _labels_of(source: "Result | Source", axes: str | None, spacing: GivenSpacin
 def _grid_of(labels: Image) -> Grid:
     axes = "ZYX"[-len(labels.measured_axes) :]
     edges = np.diag([1.0 if labels.unsound else labels.spacing[axis] for axis in axes])
-    if labels.sheared and labels.affine is not None:
+    if labels.sheared and labels.affine is not None and not labels.unsound:
         edges = labels.affine[:3, 2::-1].T
     if labels.unsound and (labels.calibration_fault or set(labels.spacing) - {"T"}):
         note(f"sizes are in voxels: {labels.unsound} (--spacing sets the voxel size)")
@@ -229,7 +229,9 @@ def _parts(select: Selection) -> list[int | str]:
     return selection_parts(int(select) if isinstance(select, bool | np.bool_) else select)
 
 
-def _selector_of(source: Any, select: Selection, labels: Array, device: str) -> Selector:
+def _selector_of(
+    source: "Result | Source", select: Selection, labels: Array, device: str
+) -> Selector:
     parts, channels = _parts(select), labels.shape[1]
     record = read_record(Path(source)) if is_path(source) else None
     if isinstance(source, Result):
@@ -264,6 +266,11 @@ def _recorded_extent(
         if parts not in (written, [1], ["foreground"]):
             raise GpumsError(
                 f"{name} holds only the selection {','.join(map(str, written))}: select that, or 1"
+            )
+        if sum(row["voxels"] for row in record["classes"]) < math.prod(record["shape"]):
+            raise GpumsError(
+                f"in {name}, 0 is both the other classes and what was left out, so shares would be "
+                "wrong: segment without --select, and measure those labels"
             )
         return Extent([1], True), [1]
     tops = {row["channel"]: row["class"] for row in record["classes"]}

@@ -125,3 +125,14 @@ def test_a_files_own_words_stay_text(tmp_path):
     objects.report(tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "&lt;script&gt;" in page and name not in page and "<b>" not in page
+
+
+@pytest.mark.parametrize("fault, volume", [(None, 24), ("the slice steps are uneven", 8)])
+def test_sheared_voxels_have_their_true_volume_or_none(fault, volume, recwarn):
+    affine = np.array([[1, 0, 0, 0], [0, 1, 4, 0], [0, 0, 3, 0], [0, 0, 0, 1.0]])
+    sizes = {"spacing": {"Z": 5.0, "Y": 1.0, "X": 1.0}, "units": dict.fromkeys("ZYX", "meter")}
+    labels = gpums.Image(
+        np.ones((2, 2, 2), bool), "ZYX", affine=affine, calibration_fault=fault, **sizes
+    )
+    assert gpums.measure(labels, 1).table()["volume"] == pytest.approx([volume])
+    assert len(recwarn) == bool(fault)

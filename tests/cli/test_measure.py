@@ -47,6 +47,8 @@ def test_a_mask_that_segment_selected(gpums, labelled):
     voxels = gpums.json("measure mask.tif --select darkest")["summary"]["voxels"]
     assert voxels == np.sum(TRUTH == 1, (1, 2, 3)).tolist()
     gpums.refuses("measure mask.tif --select brightest", "only the selection darkest")
+    gpums("segment in.tif part.tif --thresholds 125 --ignore-value 50 --select darkest")
+    gpums.refuses("measure part.tif --select darkest", "segment without --select")
 
 
 @pytest.mark.parametrize(
