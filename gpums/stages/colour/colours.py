@@ -143,17 +143,14 @@ def _settled(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
 def regions_of(points: np.ndarray, classes: np.ndarray, grain: np.ndarray) -> Regions:
     """A few prototypes that give the points their classes.
 
-    Distances are in units of the scatter within classes, unless plain ones serve clearly better.
+    Distances are in units of the scatter within classes.
     """
     ones, identity = np.ones(len(points)), np.eye(points.shape[1])
     centres = centroids(points, ones, classes).points
     scatter = covariance(points - centres.take(classes, 0))
-    white = whitening(scatter + (1e-6 * np.trace(scatter) + _LEAST_SCATTER) * identity, grain)
-    white /= max(np.abs(centres @ white).max(), 1)
-    metric, wrong = white, nearest(points @ white, centres @ white) != classes
-    if wrong.any():
-        plain = nearest(points, centres) != classes
-        metric, wrong = (identity, plain) if 2 * plain.sum() < wrong.sum() else (white, wrong)
+    metric = whitening(scatter + (1e-6 * np.trace(scatter) + _LEAST_SCATTER) * identity, grain)
+    metric /= max(np.abs(centres @ metric).max(), 1)
+    wrong = nearest(points @ metric, centres @ metric) != classes
     if not wrong.any():
         return Regions(metric, centres @ metric, np.arange(len(centres)))
     # A few points stand for each class, and as many for those of it that need more prototypes.

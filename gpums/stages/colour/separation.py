@@ -80,7 +80,7 @@ def separated(
 def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
     """`classes`, with neighbours joined where no valley lies between them.
 
-    Across a nearly empty valley, the boundary moves to its middle.
+    Across a deep valley, the boundary moves to its middle.
     """
     groups = dict(enumerate(members(classes)))
     centres = {key: mean(points.take(own, 0)) for key, own in groups.items()}
@@ -98,7 +98,7 @@ def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: in
             del centres[a], centres[b]
             centres[fresh], fresh = mean(points.take(groups[fresh], 0)), fresh + 1
     for (a, b), valley in reversed(valleys.items()):
-        if a in groups and b in groups and valley.depth <= _EMPTY:
+        if a in groups and b in groups and valley.depth <= _DEEP:
             both = np.concatenate([groups[a], groups[b]])
             groups[a], groups[b] = valley.parts(points.take(both, 0), both) or (
                 groups[a],
@@ -122,20 +122,16 @@ def _neighbours(centres: dict[int, np.ndarray]) -> list[tuple[int, int]]:
 
 
 def _telling_directions(points: np.ndarray, grain: np.ndarray) -> np.ndarray:
-    """Columns along which a mixture tends to show: its extremes of variance and of kurtosis.
-
-    Skew points at a small phase beside a large one.
-    """
+    """Columns along which a mixture tends to show: its extremes of variance and of kurtosis."""
     offsets = _offsets(points)
     white = whitening(offsets @ offsets.T / len(points), grain)
     z = white.T @ offsets
-    weighted = z * (z**2).sum(0)
-    axes = rotated = np.linalg.eigh(weighted @ z.T)[1]
+    axes = rotated = np.linalg.eigh(z * (z**2).sum(0) @ z.T)[1]
     few = z[:, :: len(points) // 4096 + 1]
     for _ in range(6):  # FastICA, for a crowd of phases, whose kurtosis is alike along those axes
         along = rotated.T @ few
         rotated = np.linalg.qr(few @ (along * along * along).T / few.shape[1] - 3 * rotated)[0]
-    return white @ np.column_stack([np.eye(len(z)), axes, rotated, weighted.mean(1)])
+    return white @ np.column_stack([np.eye(len(z)), axes, rotated])
 
 
 def _between(first: np.ndarray, second: np.ndarray, grain: np.ndarray, least: int) -> Valley:

@@ -135,7 +135,9 @@ def is_labelled(levels: np.ndarray, counts: np.ndarray) -> bool:
         return True
     least = smallest_class(total := counts.sum())
     full = counts >= max(least, 2)
-    if not 2 <= np.count_nonzero(full) <= _MOST_LABELS or counts[~full].sum() >= least:
+    if not 2 <= np.count_nonzero(full) <= _MOST_LABELS:
+        return False
+    if counts[~full].sum() >= min(least, counts[full].min() / 8):
         return False
     labels, logs = levels[full], np.log(counts[full])
     gaps = np.diff(labels)

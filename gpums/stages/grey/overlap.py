@@ -8,7 +8,6 @@ covers sampling noise in a small image, and in a large one asks for an effect of
 """
 
 import math
-from bisect import bisect_left, bisect_right
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -85,17 +84,13 @@ def _shoulders(
 ) -> list[int]:
     """The feet of the shoulders, which are tails that no single phase would have."""
     ranks = density.sums[0]
-    # A peak found at a finer scale may stand on its neighbour's foot, which is not its own.
-    drawn = (evidence.convex < 0).nonzero()[0].tolist()
     feet, bends = [], [(0.0, 0), (0.0, 0)]
     for low, high in pairwise([0, *cuts, CELLS]):
         own = [core for core in cores if low <= core < high] or [low]
         darker, brighter = part.beyond[0] + ranks[low], part.beyond[1] + ranks[-1] - ranks[high]
         first = ranks.searchsorted(ranks[low] + max(part.least, EDGE_RATIO * darker))
         last = ranks.searchsorted(ranks[high] - max(part.least, EDGE_RATIO * brighter), "right")
-        dark, bright = bisect_right(drawn, own[0]), bisect_left(drawn, own[-1])
-        flanks = (first, drawn[dark - 1] if dark else 0), ([*drawn, CELLS][bright], last)
-        for start, stop in flanks:
+        for start, stop in (first, own[0]), (own[-1], last):
             if start < min(stop, CELLS):
                 foot = int(start + evidence.apart[start:stop].argmax())
                 convex = evidence.convex[start:stop]

@@ -20,31 +20,19 @@ def boundaries(inliers: Inliers, centres: list[float]) -> list[float]:
     phases of unequal spread make a narrow floor, which is where fewest voxels are wrong.
     """
     knots, ranks = _cumulative(inliers)
+    darkest, brightest = inliers.levels[[0, -1]].tolist()
     cuts = []
     for dark, bright in pairwise(centres):
         span = bright - dark
-        if dark < inliers.levels[0] or bright > inliers.levels[-1]:
+        if dark < darkest or bright > brightest:
             # Padding takes the gap beside it, and none of the image.
-            cuts.append(
-                (
-                    min(bright, inliers.levels[0]) + dark
-                    if dark < inliers.levels[0]
-                    else max(dark, inliers.levels[-1]) + bright
-                )
-                / 2
-            )
+            gap = (dark, min(bright, darkest)) if dark < darkest else (max(dark, brightest), bright)
+            cuts.append(sum(gap) / 2)
             continue
-        sides = span * _SIDES
-        # Where the data end the density seems to fall, which is no valley.
-        probes = np.minimum(
-            np.maximum(dark + span * _PROBES, knots[0] - sides[0]), knots[-1] - sides[1]
-        )
-        below, above = np.interp(probes + sides, knots, ranks)
+        below, above = np.interp(dark + span * (_PROBES + _SIDES), knots, ranks)
         density = above - below
-        rim, lowest = (
-            min(density[: _STEPS // 8].max(), density[-_STEPS // 8 :].max()),
-            density.min(),
-        )
+        rim = min(density[: _STEPS // 8].max(), density[-_STEPS // 8 :].max())
+        lowest = density.min()
         depth = max(1 - lowest / max(rim, 1), 1e-9)  # no valley, no constraint
         excess = density - (FLOOR * lowest + 2) / depth
 

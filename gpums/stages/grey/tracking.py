@@ -15,7 +15,6 @@ from gpums.stages.grey.auto import find_classes, in_units, safe_unit
 from gpums.stages.grey.classes import Classes
 from gpums.stages.grey.drift import Tracks, follow_drift
 from gpums.stages.grey.gain import Slice, carry
-from gpums.stages.grey.inliers import SMALLEST_SHARE, find_inliers
 
 Levels = tuple[np.ndarray, np.ndarray]  # ascending levels, and their counts
 
@@ -89,16 +88,8 @@ def _pooled(histograms: list[Levels], tracks: Tracks) -> Levels:
     levels, counts = (
         np.concatenate(each) for each in zip(*[histograms[i] for i in chosen], strict=True)
     )
-    plain = added(levels, counts, levels)
     if (tracks.values == marks).all():
-        return plain
-    # Alignment would scatter the pile at a clipped end into peaks.
-    body = find_inliers(*plain, SMALLEST_SHARE)
-    for end in (0, -1):
-        if body.piles[end]:
-            kept = body.counts[end] / (body.counts[end] + body.piles[end])
-            pile = levels == body.levels[end]
-            counts[pile] = np.ceil(counts[pile] * kept)
+        return added(levels, counts, levels)
     aligned = [_aligned(histograms[index][0], tracks.values[index], marks) for index in chosen]
     levels = np.concatenate(aligned)
     # Bins as wide as the usual step between levels, or each slice's comb would show.

@@ -83,6 +83,14 @@ def test_the_phases_survive(name):
     assert_found(segment(SPOILERS[name](image, rng)), truth)
 
 
+def test_a_channel_of_rare_last_bits_is_not_stretched_over_the_others():
+    rng = np.random.default_rng(0)
+    image, truth = phantom([[60, 60], [85, 60], [60, 85]], rng)
+    bits = rng.random(truth.shape) < 0.02
+    model = segment(np.dstack([image.round(), bits]).astype("u1"), 4).model
+    assert model.modes[:, 2].max() < 0.5
+
+
 @pytest.mark.parametrize("fill", [0, -3e38])
 def test_padding_adds_one_class_even_where_it_is_most_of_the_image(fill):
     rng = np.random.default_rng(2)
@@ -179,6 +187,49 @@ def test_a_sparse_cloud_proposes_no_class_for_each_point(monkeypatch):
     )
     assert segment(np.random.default_rng(0).random((180, 180, 8))).model.n_classes == 1
     assert max(proposed) < 100
+
+
+def test_a_channel_that_is_the_sum_of_others_adds_no_class():
+    image, truth = phantom([[0.2, 0.3], [0.7, 0.5]], np.random.default_rng(0), noise=0.02)
+    assert_found(segment(np.dstack([image, image.sum(2)]) + 1e3), truth)
+
+
+def test_a_small_phase_close_to_a_large_one_is_found_in_many_channels():
+    colours = 100 + np.outer([0, 14, 0], np.ones(8)) + np.outer([0, 0, 200], np.arange(8) % 2)
+    image, truth = phantom(colours, np.random.default_rng(0), [0.6, 0.002, 0.398], size=180)
+    assert_found(segment(image), truth)
+
+
+def test_a_blurred_edge_is_shared_evenly_between_a_large_phase_and_a_small_one():
+    rng = np.random.default_rng(0)
+    field = ndimage.gaussian_filter(rng.normal(size=(2, 180, 180)), (0, 7, 7))
+    truth = np.select([field[0] > np.quantile(field[0], 0.88), field[1] > 0.05], [1, 2])
+    colours = np.array([[60, 60, 60], [120, 60, 70], [60, 250, 200.0]])
+    image = ndimage.gaussian_filter(colours[truth], (1.2, 1.2, 0))
+    counts = segment(image + rng.normal(0, 3, image.shape)).model.counts
+    np.testing.assert_allclose(counts, np.bincount(truth.ravel()), rtol=0.015)
+
+
+@pytest.mark.parametrize("between", [[0.5], [0.22, 0.38]])
+def test_small_phases_that_are_no_edge_stay_between_two_large_ones(between):
+    ends = np.array([[40, 40, 200], [220, 130, 40]])
+    colours = [*ends, [30, 230, 30], *(ends[0] + np.outer(between, ends[1] - ends[0]))]
+    shares = np.array([30, 30, 30, *[3] * len(between)])
+    image, truth = phantom(colours, np.random.default_rng(0), shares / shares.sum(), 3)
+    assert_found(segment(image), truth)
+
+
+def test_long_phases_side_by_side_are_not_cut_along_their_length():
+    rng = np.random.default_rng(0)
+    image, truth = phantom([[100, 100, 100], [112, 88, 100]], rng, noise=1.5)
+    image += rng.normal(0, 40, (96, 96, 1))
+    assert_found(segment(image), truth)
+    assert_found(segment(image, 2), truth)
+
+
+def test_n_classes_finds_phases_that_overlap():
+    image, truth = phantom([[0, 0], [12, 0], [6, 10.4]], np.random.default_rng(0))
+    assert agreement(segment(image, 3).labels, truth) > 0.48
 
 
 def test_a_single_pixel_is_a_class():

@@ -5,6 +5,7 @@ import pytest
 from skimage import data
 
 import gpums
+from gpums.stages.grey.inliers import find_inliers
 from tests.stages.grey.phantoms import (
     VOXELS,
     fit,
@@ -63,6 +64,7 @@ MIXTURES = {  # means, deviations, shares, least recall
     "5 that overlap": (1000 + 350 * np.arange(5), 100, None, 0.9),
     "2 with barely a valley": ([1000, 1250], 100, None, 0.85),
     "2 close and a far one": ([1000, 1240, 9000], 60, [0.45, 0.45, 0.1], 0.96),
+    "a shoulder that hardly bends": ([1400, 2000, 2250], 100, [1, 0.75, 0.25], 0.7),
     "unequal spreads": ([1000, 1600], [30, 200], None, 0.98),
     "a dense 0.5%": ([1000, 2000, 4500], 110, [0.3, 0.695, 0.005], 0.99),
     "pores of 0.1%": ([1000, 4000], 100, [0.001, 0.999], 0.99),
@@ -131,7 +133,7 @@ def test_stray_values_leave_a_label_image_as_it_is():
 @pytest.mark.parametrize("noise", [1.5, 30])
 def test_a_few_noisy_voxels_on_a_flat_background_are_one_class(noise, seed):
     rng = np.random.default_rng(seed)
-    image, truth = mixture(rng, [0, 1000], [0, noise], [0.9996, 0.0004], 90_000)
+    image, truth = mixture(rng, [0, 1000], [0, noise], [0.9998, 0.0002], 200_000)
     assert_finds(stored(image), truth, 1)
 
 
@@ -143,6 +145,8 @@ def test_a_few_voxels_that_scatter_widely_are_one_class(seed):
 
 def test_tiny_images():
     assert segment(np.array([10, 11, 12, 200, 201, 203])).labels.tolist() == [1] * 3 + [2] * 3
+    pairs = np.array([1145, 1159, 1470, 1473, 1609, 1627])
+    assert_finds(pairs, np.array([1, 1, 2, 2, 3, 3]), 1)
     image, truth = mixture(np.random.default_rng(0), [600, 1800, 3000], 80, size=64)
     assert_finds(stored(image), truth, 1)
 
@@ -165,6 +169,12 @@ def test_sparse_objects_of_any_brightness_are_one_class(share, seed):
     rng = np.random.default_rng(seed)
     assert_finds(*fluorescence(rng, share, lambda n: 60 + rng.gamma(2, 250, n)), 0.9)
     assert_finds(*fluorescence(rng, share, lambda n: rng.lognormal(6, 0.7, n)), 0.9)
+
+
+def test_strays_between_far_phases_do_not_hide_close_ones():
+    image, truth = mixture(np.random.default_rng(0), [1000, 1200, 1e6], 20)
+    image[:3], truth[:3] = [5e4, 7e4, 9e4], 2
+    assert_finds(image, truth, 1)
 
 
 def test_a_speck_of_debris_does_not_hide_a_shoulder():
@@ -233,6 +243,31 @@ def test_given_classes_separate_phases_that_show_no_valley(count, gap, seed):
     image, _ = mixture(np.random.default_rng(seed), means, 100)
     found = fit(stored(image), n_classes=count).thresholds
     np.testing.assert_allclose(found, means[:-1] + gap / 2, atol=40)
+
+
+def test_given_classes_cut_at_the_foot_of_a_shoulder_and_not_through_its_phase():
+    means, deviations = [1400, 2000, 2200], [100, 100, 300]
+    image, _ = mixture(np.random.default_rng(0), means, deviations, [1, 0.9, 0.1])
+    assert fit(stored(image), n_classes=3).thresholds == pytest.approx([1700, 2300], abs=60)
+
+
+def test_a_faint_skirt_beside_one_of_two_phases_is_no_class():
+    rng = np.random.default_rng(0)
+    image, truth = mixture(rng, [1000, 1240], 60)
+    image[:2000] += (truth[:2000] == 2) * rng.exponential(150, 2000)
+    assert_finds(stored(image), truth, 0.95)
+
+
+@pytest.mark.parametrize(("voxels", "gap", "beside"), [(6000, 3, 1), (100, 5, 20)])
+def test_padding_is_known_by_its_weight_or_by_the_gap(voxels, gap, beside):
+    levels, counts = np.arange(60.0), beside + 30 * np.minimum(np.arange(60) // 3, 9)
+    assert find_inliers(np.r_[-gap, levels], np.r_[voxels, counts], 0).padding == (-gap,)
+
+
+def test_a_gap_that_chance_explains_is_no_padding():
+    levels = [90, *range(93, 160)]
+    counts = [12, *np.ceil(300 * np.exp(-(((np.arange(93, 160) - 126) / 14) ** 2))).astype(int)]
+    assert not find_inliers(np.array(levels, float), np.array(counts), 0).padding
 
 
 def test_given_classes_go_to_large_phases_before_a_small_far_one():

@@ -36,7 +36,9 @@ def thresholds(levels, counts, n_classes=None, backend=CPU):
     return find_classes(backend, levels, counts, gpums.CCA(), n_classes).thresholds
 
 
-@pytest.mark.parametrize(("gain", "offset"), [(257, 0), (1e-9, -3e-8), (0.37, 1e6), (1e300, 0)])
+@pytest.mark.parametrize(
+    ("gain", "offset"), [(257, 0), (1e-9, -3e-8), (0.37, 1e6), (1 / 16, 2.0**44), (1e300, 0)]
+)
 @pytest.mark.parametrize("n_classes", [None, 2, 6])
 def test_boundaries_follow_shift_and_scale(table, gain, offset, n_classes):
     levels, counts = table

@@ -32,6 +32,13 @@ def test_small_phases_that_mirror_each_other_stay(shares, noise):
     np.testing.assert_array_equal(segment(rng.normal(truth, noise)).labels, truth + 1)
 
 
+def test_a_small_phase_that_nothing_mirrors_stays_on_an_edge():
+    sharp = SHAPES["pores"] * 1.0
+    sharp[20:55, 20:55] = 0.35
+    labels = segment(np.random.default_rng(0).normal(gaussian_filter(sharp, 1), 0.02)).labels
+    assert np.median(labels[25:50, 25:50]) not in (1, labels.max())
+
+
 def test_a_small_phase_among_the_layers_stays():
     sharp = SHAPES["disc"] * 1.0
     sharp[5:30, 5:45] = 0.3

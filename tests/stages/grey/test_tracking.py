@@ -104,6 +104,28 @@ def test_flicker_of_overlapping_phases_in_a_long_stack():
     assert (gpums.segment(image, per_axis=0).labels == truth).mean(1).min() > 0.98
 
 
+def test_a_dropped_frame_does_not_lead_the_phases_astray():
+    shares = [[6, 3, 1], [6, 3, 1], [1, 0, 0], [6, 0, 1], [0, 3, 1], [6, 3, 1]]
+    image, truth = stack(THREE, shares, [1, 1, 1.45, 0.92, 0.92, 0.92])
+    assert_tracks(image, truth)
+
+
+def test_a_sudden_gain_is_drift_even_where_the_shares_change():
+    assert_tracks(*stack(TWO, [[7, 3], [7, 3], [2, 8], [2, 8]], [1, 1, 2.2, 2.2]))
+
+
+def test_padding_stays_put_under_flicker():
+    gains = np.random.default_rng(0).uniform(0.7, 1.3, 300)
+    image, truth = stack(THREE, [0.6, 0.3, 0.1], gains, noise=150)
+    image[:, :500], truth[:, :500] = 0, 0
+    assert (gpums.segment(image, per_axis=0).labels == truth + 1).mean(1).min() > 0.95
+
+
+def test_heavy_saturation_under_drift_is_no_class():
+    image, truth = stack([40, 215], [0.7, 0.3], np.linspace(1.1, 0.9, 6), noise=16, size=20_000)
+    assert_tracks(image.clip(max=245), truth)
+
+
 def test_a_change_of_content_is_not_drift():
     image = np.stack([data.camera()] * 8)
     whole = gpums.segment(image, context=False).labels
@@ -121,11 +143,19 @@ def test_equal_slices_get_the_classes_of_one():
     assert_tracks(np.stack([image] * 3), np.stack([gpums.segment(image, context=False).labels] * 3))
 
 
-def test_slices_that_look_alike_share_a_fit(monkeypatch):
+ALIKE = {
+    "bleaching": lambda rng: ([0.6, 0.3, 0.1], np.geomspace(1, 0.8, 400)),
+    "flicker": lambda rng: ([0.6, 0.3, 0.1], rng.uniform(0.7, 1.1, 400)),
+    "other shares": lambda rng: (rng.uniform(0.2, 1, (400, 3)), 1),
+}
+
+
+@pytest.mark.parametrize("name", ALIKE)
+def test_slices_that_look_alike_share_a_fit(monkeypatch, name):
     fits = []
     find = tracking.find_classes
     monkeypatch.setattr(tracking, "find_classes", lambda *args: fits.append(1) or find(*args))
-    assert_tracks(*stack(THREE, [0.6, 0.3, 0.1], np.geomspace(1, 0.8, 400)))
+    assert_tracks(*stack(THREE, *ALIKE[name](np.random.default_rng(0)), size=1024))
     assert len(fits) < 40
 
 
