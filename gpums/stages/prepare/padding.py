@@ -28,7 +28,7 @@ _POINTS = 1 << 12
 _DEPTH = 4  # an abrupt edge is nearly as high in its first voxel as this far in
 _ABRUPT = 0.45
 _STRAYS = 4  # padding outnumbers the lone voxels of its value by this much
-_SOLID = 0.75  # the share of the data's convex hull that is data
+_ENCLOSED = 0.3  # of the padding, and of the data: how much padding their convex hull may hold
 _STRAY_SHARE = 0.001
 _CLIPPED = 0.25  # of the data's mean distance from the value: a lower edge is within the noise
 _DIRECTIONS = np.array([way for way in itertools.product(range(-2, 3), repeat=3) if any(way)])
@@ -118,8 +118,8 @@ def _judged(sample: Neighbourhoods, value: np.generic) -> Padding | None:
     data = ~equal if sample.usable is None else ~equal & sample.usable
     equal = equal if sample.usable is None else equal & sample.usable
     padding = _squares(np, equal, (2, 3))
-    count, strays = np.count_nonzero(data), np.count_nonzero(equal & ~padding)
-    if not count or np.count_nonzero(padding) <= _STRAYS * strays:
+    count, padded, strays = map(np.count_nonzero, (data, padding, equal & ~padding))
+    if not count or padded <= _STRAYS * strays:
         return None
     if 2 * np.count_nonzero(data[..., 1:] & (values[..., 1:] == values[..., :-1])) > count:
         return None  # a mask or a phantom, with no noise
@@ -127,12 +127,16 @@ def _judged(sample: Neighbourhoods, value: np.generic) -> Padding | None:
     if not first > _ABRUPT * deep:
         return None
     offsets = values[data][::16].astype(float) - float(value)
-    is_end = not offsets.min() < 0 < offsets.max()
-    if is_end and strays > _STRAY_SHARE * count and first < _CLIPPED * np.abs(offsets).mean():
-        return None  # the background's noise is clipped at this value
+    if strays > _STRAY_SHARE * count and not offsets.min() < 0 < offsets.max():
+        first, _ = _edge_heights(values, equal & ~padding, data, float(value))
+        if first < _CLIPPED * np.abs(offsets).mean():
+            return None  # noise is clipped at this value
+        strays = 0  # they are as abrupt, so the same mask made them
     inner, outer = (_projected(sample, marked) for marked in (data, padding))
-    enclosed = (outer < inner.max(0)).all(1).mean() * np.count_nonzero(padding)
-    return Padding(value.item(), bool(strays)) if count > _SOLID * (count + enclosed) else None
+    enclosed = (outer < inner.max(0)).all(1).mean() * padded
+    return (
+        Padding(value.item(), bool(strays)) if enclosed < _ENCLOSED * min(count, padded) else None
+    )
 
 
 def _edge_heights(

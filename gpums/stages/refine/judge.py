@@ -12,22 +12,27 @@ from typing import NamedTuple
 import numpy as np
 
 from gpums.stages.grey.classes import Classes
-from gpums.stages.grey.density import LATTICE
+from gpums.stages.grey.density import CELLS, LATTICE
 from gpums.stages.grey.inliers import FEWEST_VOXELS, SMALLEST_SHARE
 from gpums.stages.grey.phases import DEEP
 from gpums.stages.refine.slopes import FEW, Slopes
 
 # The slope on a boundary over that inside a class:
-_FLAT = 3.0  # the same, with the slope of noise taken off both
+_FLAT = 4.0  # the same, with the slope of noise taken off both
 _INTERIOR = 1.4  # on a phase's steeper side
 _EDGE = 1.25  # on the flatter side of any boundary
 _BOTH_SIDES = 1.08  # on each side of a phase that lies between two others
 # The slope on a boundary over that of the image's strong edges:
-_STRONG, _STRONG_IF_CLIPPED = 0.05, 0.35
-_PILE = 0.003
+_FAINT = 0.06
+_VALLEY = 2.5  # peak over valley in the histogram, for a large class; a small one needs DEEP
+_AS_STEEP = 0.3
+_SMALL = 0.003
+_NOISIER = 1.15  # the slope of noise differs by this much between phases
+_PILE = 0.005
 _EXPLAINED = 0.15  # the share of the variance that stands in for an interior
 _LONGER = 3.0  # a class is no rim if one of its boundaries is this much longer than the other
 _LARGE = 0.08  # a distinct peak with this share is a class, however finely it is scattered
+_RIDGE = 0.06, 0.3  # how far beyond a class's mode its ridges lie, relative to its contrast
 _CLOSE = 1.25
 
 
@@ -35,7 +40,10 @@ class Candidate(NamedTuple):
     value: float
     cell: int
     in_histogram: bool  # or else only among the flat voxels
-    depths: tuple[float, float] = (0, 0)  # its peak in the histogram over the valley on each side
+    apart: tuple[float, float] = (
+        0,
+        0,
+    )  # the evidence from the valley on each side, in the histogram
     share: float = 0
 
 
@@ -60,6 +68,18 @@ def judge(slopes: Slopes, proposed: Sequence[Candidate], n_classes: int | None =
     return Verdict(classes, runner_up)
 
 
+def typical_values(slopes: Slopes, classes: Sequence[Candidate]) -> list[float]:
+    """Blur keeps most voxels of thin objects from their true value, but not their flat ridges."""
+    values = [each.value for each in classes]
+    flat = [slopes.start + cell * slopes.cell for cell in slopes.modes()]
+    for end, inner in ((0, 1), (-1, -2))[: 2 * (len(classes) > 1)]:
+        own, gap = classes[end].value, classes[end].value - classes[inner].value
+        ridges = [value for value in flat if (value - own) / gap > -0.5]
+        if len(ridges) == 1 and _RIDGE[0] < (ridges[0] - own) / gap < _RIDGE[1]:
+            values[end] = ridges[0]
+    return values
+
+
 def proposals(
     slopes: Slopes, classes: Classes, levels: np.ndarray, counts: np.ndarray
 ) -> list[Candidate]:
@@ -68,10 +88,11 @@ def proposals(
     places, reach = np.array([modes[:-1], cuts, modes[1:]]), np.diff(modes) / 10
     ends = levels.searchsorted(places - reach), levels.searchsorted(places + reach, "right")
     dark, valley, bright = running[ends[1]] - running[ends[0]] + FEW
-    depths = zip([math.inf, *bright / valley], [*dark / valley, math.inf], strict=True)
     shares = np.diff(running[[0, *levels.searchsorted(cuts, "right"), -1]]) / running[-1]
+    depths = np.array([[math.inf, *bright / valley], [*dark / valley, math.inf]])
+    apart = zip(*(depths / np.where(shares > _LARGE, _VALLEY, DEEP)).tolist(), strict=True)
     cells = slopes.cells(modes)
-    return list(map(Candidate, modes.tolist(), cells, repeat(True), depths, shares.tolist()))
+    return list(map(Candidate, modes.tolist(), cells, repeat(True), apart, shares.tolist()))
 
 
 def _candidates(slopes: Slopes, proposed: Sequence[Candidate]) -> list[Candidate]:
@@ -91,52 +112,55 @@ def _candidates(slopes: Slopes, proposed: Sequence[Candidate]) -> list[Candidate
 def _evidence(slopes: Slopes, classes: list[Candidate]) -> Iterator[tuple[float, int]]:
     """For each boundary and each class, with the class that would go for the lack of it."""
     cells, last = [each.cell for each in classes], len(classes) - 1
-    heights, reach = slopes.density[cells].tolist(), round(slopes.sigma)
-    inside = slopes.low[cells].tolist()
-    piles = [sum(s for end, s in slopes.clipped if abs(cell - end) < 2 * reach) for cell in cells]
-    floor = min((slope for slope, pile in zip(inside, piles, strict=True) if not pile), default=0)
+    edges = [0, *((dark + bright) // 2 for dark, bright in pairwise(cells)), CELLS]
+    running = np.append(0, slopes.counts.cumsum())
+    shares = (np.diff(running[edges]) / running[-1]).tolist()
+    inside, piles = slopes.low[cells].tolist(), list(map(slopes.pile_at, cells))
     steep = [slopes.steepest(*pair) for pair in pairwise(cells)]
-    for dark in range(last):
-        pair, apart = (
-            slice(dark, dark + 2),
-            min(classes[dark].depths[1], classes[dark + 1].depths[0]),
-        )
-        arch = _ratio(steep[dark] / min(inside[pair]), _EDGE)
-        strength = steep[dark] / slopes.strong / _STRONG if last > 1 else math.inf
+    for dark, (one, other) in enumerate(pairwise(classes)):
+        evidence = _ratio(steep[dark] / min(inside[dark : dark + 2]), _EDGE)
+        if last > 1:
+            evidence = min(evidence, steep[dark] / slopes.strong / _FAINT)
         lesser = min(dark, dark + 1, key=lambda k: slopes.flat[cells[k]] * (not piles[k]))
-        yield max(min(arch, strength), apart / DEEP), lesser
+        yield max(evidence, min(one.apart[1], other.apart[0])), lesser
     for k, own in enumerate(classes if last > 1 else ()):
-        sides = steep[max(k - 1, 0) : k + 1]
-        distinct = min(own.depths) / DEEP
-        rise = max(inside[k] - floor, 1e-9)
-        interior = min(
-            _ratio(max(sides) / inside[k], _INTERIOR), (max(sides) - floor) / rise / _FLAT
-        )
+        sides, near = steep[max(k - 1, 0) : k + 1], range(max(k - 1, 0), min(k + 1, last) + 1)
+        floor = _NOISIER * min(inside[j] for j in near if j == k or not piles[j])
+        flat = (max(sides) - floor) / max(inside[k] - floor, 1e-9) / _FLAT
+        evidence = min(_ratio(max(sides) / inside[k], _INTERIOR), flat, shares[k] / _SMALL)
+        if piles[k] or not own.in_histogram:  # a flat spot in a fringe has a faint edge
+            large = 0 if piles[k] else shares[k] / _LARGE
+            evidence = min(evidence, max(max(sides) / max(steep) / _AS_STEEP, large))
         if 0 < k < last:
-            dark, bright = (slopes.area[(cells[k] + cells[j]) // 2] for j in (k - 1, k + 1))
+            evidence = min(evidence, _ratio(min(sides) / inside[k], _BOTH_SIDES))
+            evidence = max(evidence, min(*own.apart, own.share / _LARGE))
+            # What is no rim of its neighbours stays, and one of them is a part of it.
+            dark, bright = slopes.area[edges[k : k + 2]]
             outer = k + 1 if dark > bright else k - 1
-            is_rim = max(dark, bright) < _LONGER * min(dark, bright) or heights[outer] > heights[k]
-            evidence = min(interior, _ratio(min(sides) / inside[k], _BOTH_SIDES))
-            evidence = max(evidence, min(distinct, own.share / _LARGE))
-            yield evidence, outer if own.in_histogram and not is_rim else k
-        elif not own.in_histogram or heights[k] > 2 * FEW:  # or else the sample cannot tell
-            explained = _explained(slopes, cells, k, (cells[k] + cells[k - 1 if k else 1]) // 2)
-            if piles[k]:  # clipping makes anything flat
-                interior = min(sides[0] / slopes.strong / _STRONG_IF_CLIPPED, piles[k] / _PILE)
-                yield max(interior, explained / _EXPLAINED / 2), k
-            elif own.in_histogram:
-                yield max(interior, distinct, explained / _EXPLAINED), k
+            if shares[k] > max(shares[k - 1], shares[k + 1]):
+                yield evidence, k + 1 if steep[k] < steep[k - 1] else k - 1
+            elif own.in_histogram and max(dark, bright) > _LONGER * min(dark, bright):
+                yield evidence, outer if shares[outer] < shares[k] else k
             else:
-                yield interior, k
+                yield evidence, k
+            continue
+        beside = k - 1 if k else 1
+        evidence = min(evidence, _ratio(sides[0] / inside[beside], _EDGE))
+        explained = _explained(slopes, slice(edges[k], edges[k + 1]), cells[beside]) / _EXPLAINED
+        if piles[k]:  # clipping makes anything flat
+            yield max(min(evidence, piles[k] / _PILE), explained / 3), k
+        elif not own.in_histogram:
+            yield evidence, k
+        elif slopes.density[own.cell] > 2 * FEW:  # or else the sample cannot tell
+            yield max(evidence, min(own.apart), explained), k
 
 
 def _ratio(arch: float, needed: float) -> float:
     return (arch - 1) / (needed - 1)
 
 
-def _explained(slopes: Slopes, cells: list[int], outer: int, cut: int) -> float:
-    """The share of the variance that is lost if an outer class takes its neighbour's value."""
-    counts, own = slopes.counts, slice(cut, None) if outer else slice(cut)
+def _explained(slopes: Slopes, own: slice, neighbour: int) -> float:
+    """The share of the variance that is lost if the voxels in some cells take another's value."""
+    counts = slopes.counts
     mean = counts @ LATTICE / counts.sum()
-    neighbour = cells[outer - 1 if outer else 1]
     return float(counts[own] @ (LATTICE[own] - neighbour) ** 2 / (counts @ (LATTICE - mean) ** 2))

@@ -19,7 +19,7 @@ from gpums.blocks.voxels import Voxels, usable
 from gpums.stages.grey.fit import LevelFit, cuts_of
 from gpums.stages.prepare.geometry import free_axes
 from gpums.stages.prepare.grid import places
-from gpums.stages.refine.neighbours import Neighbours, gaussian_weights
+from gpums.stages.refine.neighbours import Neighbours, smoothing_weights
 from gpums.stages.refine.refinement import Refinement
 from gpums.stages.refine.shading import Field
 
@@ -52,7 +52,7 @@ class _Rule(NamedTuple):
         if refinement.changes_values:
             origin, dtype = refinement.origin, np.dtype(np.float32)
             fit = replace(fit, thresholds=fit.thresholds - origin)
-        weights = gaussian_weights(refinement.sigma) if refinement.sigma else np.empty(0)
+        weights = smoothing_weights(refinement.sigma) if refinement.sigma else np.empty(0)
         cuts, modes = cuts_of([fit], dtype, LABEL_DTYPE), np.append(0, fit.modes - origin)
         return cls(refinement, axes, field, weights, cuts, modes, removable)
 

@@ -16,7 +16,8 @@ from gpums.stages.grey.inliers import SMALLEST_SHARE, is_labelled, level_spacing
 MARGIN = 2  # no point is nearer to the border of its patch
 # By the number of spatial axes:
 _VOXELS = {2: 1 << 19, 3: 1 << 20}
-LIGHT = {2: 1.0, 3: 0.7}  # σ of the smoothing under which an image is judged
+LIGHT = -1.0  # in place of a σ: the light Gaussian under which an image is judged
+_LIGHT_WEIGHTS = {2: (250, 56), 3: (210, 10)}  # in 1024ths, for a σ of 1 and of 0.7
 _NOISE_PER_REMOVED, _NOISE_PER_STEP = 2.3, 2.8  # for Gaussian noise, 2.3 and 2.2
 _NOISE_REACH = 3.0
 _FEWEST_POINTS = 400
@@ -25,10 +26,14 @@ _POINTS = 1 << 17
 _QUANTILE_POINTS = 1 << 15
 
 
-def gaussian_weights(sigma: float) -> np.ndarray:
-    """The weight at each distance from 1 to 2σ, in 1024ths so that every machine has the same."""
-    weights = np.exp(-0.5 * (np.arange(1, math.ceil(2 * sigma) + 1) / sigma) ** 2)
-    return (np.rint(1024 * weights / (1 + 2 * weights.sum())) / 1024).astype(np.float32)
+def smoothing_weights(sigma: float) -> np.ndarray:
+    """The weight at each distance from 1, in 1024ths so that every machine has the same.
+
+    A Gaussian, applied again to what it removed (Tukey's twicing), which spares thin objects.
+    """
+    distances = np.arange(math.ceil(2.3 * sigma) + 1) / sigma
+    weights = 2 * np.exp(-(distances**2) / 2) - np.exp(-(distances**2) / 4) / math.sqrt(2)
+    return (np.rint(1024 * weights[1:] / (2 * weights.sum() - weights[0])) / 1024).astype("f4")
 
 
 def quantiles(values: np.ndarray, *shares: float) -> list[float]:
@@ -111,13 +116,19 @@ class Neighbours:
         offsets = [r.start + r.step * i for r, i in zip(self._ranges, within, strict=True)]
         return (2 * (self.corners[patch].T + offsets) + 1) / np.array(self.shape)[:, None] - 1
 
+    def rises(self, points: np.ndarray, axis: int) -> np.ndarray:
+        """The slope along an axis at some of the points, over as far as the margin allows."""
+        after, before = (self.at(self.smoothed(LIGHT), axis, way * MARGIN) for way in (1, -1))
+        return (after[points] - before[points]).astype(float) / (2 * MARGIN)
+
     def frames(self, patches: np.ndarray) -> np.ndarray:
         """As the primitives take them: with each slice apart, unless slices are neighbours."""
         return patches if self.ndim == 3 else patches.reshape(-1, 1, *patches.shape[2:])
 
     def smoothed(self, sigma: float) -> np.ndarray:
         if sigma not in self._smoothed:
-            frames, weights = self.frames(self.patches), gaussian_weights(sigma)
+            frames, light = self.frames(self.patches), np.float32(_LIGHT_WEIGHTS[self.ndim]) / 1024
+            weights = light if sigma == LIGHT else smoothing_weights(sigma)
             found = select_backend("cpu").smooth(frames, weights, whole(frames.shape[1:]))
             self._smoothed[sigma] = found.reshape(self.patches.shape)
         return self._smoothed[sigma]
@@ -129,7 +140,7 @@ class Neighbours:
         Where edges are everywhere that is more than noise, but most next neighbours still agree.
         """
         values = self.at(self.patches)
-        (removed,) = quantiles(np.abs(values - self.at(self.smoothed(LIGHT[self.ndim]))), 0.4)
+        (removed,) = quantiles(np.abs(values - self.at(self.smoothed(LIGHT))), 0.4)
         (stepped,) = quantiles(np.abs(values - self.at(self.patches, 2, 1)), 0.25)
         return min(_NOISE_PER_REMOVED * removed, _NOISE_PER_STEP * (stepped + self.step / 4))
 
@@ -150,7 +161,7 @@ class Neighbours:
 
     @property
     def light(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.denoised(LIGHT[self.ndim])
+        return self.denoised(LIGHT)
 
     def grid(self) -> list[np.ndarray]:
         """Where the patches' voxels lie along z, y and x, from -1 to 1, to broadcast."""

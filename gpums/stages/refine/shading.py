@@ -166,7 +166,9 @@ def find_sheets(sample: Neighbours, least: float = 0) -> Iterator[Sheet]:
     values, contrast = smoothed[flat].astype(float), contrast_of(sample)
     noise = 2.2 * typical / np.sqrt(sample.ndim)
     wide, narrow = (max(share * contrast, 2 * noise) for share in (_WIDE, _NARROW))
-    left, terms = np.ones(len(values), bool), None
+    left, places, terms = np.ones(len(values), bool), sample.places(flat), None
+    trend, rough_field = _trend(sample, flat, places, wide)
+    values -= rough_field
     for _ in range(2):
         if left.mean() < _SECOND_PHASE:
             return
@@ -179,24 +181,40 @@ def find_sheets(sample: Neighbours, least: float = 0) -> Iterator[Sheet]:
         start = ordered[(first[densest] + stop[densest]) // 2]
         offsets = values - start
         left &= np.abs(offsets) > wide
-        if offsets[np.abs(offsets) < 2 * wide].std() < least * contrast:
+        if offsets[np.abs(offsets) < 2 * wide].std() < least * contrast and not trend.any():
             continue
-        terms = _terms(sample.places(flat)) if terms is None else terms
+        terms = _terms(places) if terms is None else terms
         coefficients, field = _drawn_to(offsets, terms, wide, narrow)
         misses = np.abs(offsets - field)
         on = misses < 2 * narrow
         left &= ~on
-        if on.sum() >= _FEWEST_POINTS and not _has_gap(offsets[on]):
-            field = field[on]
+        if on.sum() >= _FEWEST_POINTS and not _has_gap((offsets + rough_field)[on]):
+            residual, field = (offsets - field)[on].std(), (field + rough_field)[on]
+            coefficients[:_PARABOLA] += trend
             found = Field(coefficients, field.min(), field.max(), start)
             yield Sheet(
                 found.moved_to(start + field.mean()),
                 on.mean(),
                 field.std(),
-                (offsets[on] - field).std(),
+                residual,
                 on.sum() / np.count_nonzero(misses < 5 * narrow),
                 narrow,
             )
+
+
+def _trend(
+    sample: Neighbours, points: np.ndarray, places: np.ndarray, least: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients and values of the tilted plane that fits the slopes at flat points.
+
+    It is where the fit starts, as strong shading mixes the phases' values. 0 unless it is clear.
+    """
+    coefficients = np.zeros(_PARABOLA)
+    for axis, term in zip(sample.axes[::-1], (3, 4, 0), strict=False):
+        rises = sample.rises(points, axis) * sample.shape[axis] / 2
+        if abs(rise := rises.mean()) > max(least, 5 * rises.std() / len(rises) ** 0.5):
+            coefficients[term] = rise
+    return coefficients, coefficients[[0, 4, 3]] @ places
 
 
 def _has_gap(values: np.ndarray) -> bool:

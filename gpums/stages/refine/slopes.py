@@ -62,9 +62,8 @@ class Slopes(NamedTuple):
         counts, by_slope = table.sum(1).astype(float), table.sum(0)[1:].cumsum()
         usual, strong = _SLOPES[1 + by_slope.searchsorted(by_slope[-1] * np.array([0.4, 0.98]))]
         mean = counts @ LATTICE / counts.sum()
-        sigma = (
-            round(max((counts @ (LATTICE - mean) ** 2 / counts.sum()) ** 0.5 / 8, _FINEST) * 2) / 2
-        )
+        spread = (counts @ (LATTICE - mean) ** 2 / counts.sum()) ** 0.5
+        sigma = round(2 * max(spread / 8, _FINEST)) / 2
         smoothed = _kernel(sigma) @ table.astype(np.float32)
         running = smoothed.cumsum(1)
         wanted = _LOW_SHARE * running[:, -1:] + 1e-20
@@ -94,6 +93,10 @@ class Slopes(NamedTuple):
             .astype(int)
             .tolist()
         )
+
+    def pile_at(self, cell: int) -> float:
+        """The share of the voxels that are clipped near a cell."""
+        return sum(share for end, share in self.clipped if abs(cell - end) < 2 * self.sigma)
 
     def steepest(self, dark: int, bright: int) -> float:
         """The slope of the edge between two cells. One with no blur has no voxels of its own."""

@@ -21,7 +21,7 @@ from gpums.stages.grey.solve import fit_group, fit_levels, nothing_usable, on_bi
 from gpums.stages.options import Options
 from gpums.stages.prepare.geometry import VoxelSize, free_axes, spatial_axes
 from gpums.stages.refine.fit import RefinedFit
-from gpums.stages.refine.judge import judge, proposals
+from gpums.stages.refine.judge import judge, proposals, typical_values
 from gpums.stages.refine.labelling import single_fits
 from gpums.stages.refine.neighbours import LIGHT, Neighbours
 from gpums.stages.refine.rare import with_rare_classes
@@ -32,9 +32,10 @@ from gpums.stages.refine.slopes import Slopes
 
 _MOST_SOURCES = 8  # that are sampled
 _CLEAN = 6.5  # with a contrast of this many noise deviations, smoothing costs more than it gains
-_SIGMA_TIMES_CONTRAST = {2: 3.5, 3: 2.8}
+_VERY_NOISY = 2.0  # with less, light smoothing shows too little to judge by
+_SIGMA = {2: 2.8, 3: 2.3}  # at a contrast of 1, by the number of spatial axes
 _LARGE = 0.05  # of the highest peak: the classes that decide the smoothing
-_FAINTEST = 0.75  # in noise deviations: smoothing finds classes this close in any image
+_FAINTEST = 0.6  # in noise deviations: smoothing finds classes this close in any image
 _BINS = 1024
 
 
@@ -97,8 +98,8 @@ def _samples(sources: Sequence[Voxels], axes: Sequence[list[int]]) -> list[Neigh
     return [sample for sample in samples if sample.has_structure]
 
 
-def _slopes(samples: Sequence[Neighbours], sigma: float = 0) -> Slopes:
-    parts = [(*s.denoised(sigma or LIGHT[s.ndim]), s.at(s.patches)) for s in samples]
+def _slopes(samples: Sequence[Neighbours], sigma: float = LIGHT) -> Slopes:
+    parts = [(*s.denoised(sigma), s.at(s.patches)) for s in samples]
     return Slopes.of(*(np.concatenate(each) for each in zip(*parts, strict=True)))
 
 
@@ -123,12 +124,12 @@ def _plan(
         seen = np.flatnonzero(slopes.counts)[[0, -1]]
         gap = np.diff(cells).min() if cells[1:] else np.abs(seen - cells[0]).max() * 0.75
         if (contrast := gap * slopes.cell / noise) < _CLEAN:
-            sigma = round(min(_SIGMA_TIMES_CONTRAST[ndim] / contrast, MAX_SIGMA), 1)
+            sigma = round(min(_SIGMA[ndim] / contrast**0.6, MAX_SIGMA), 1)
             lines.append(
                 f"noise: smoothed with σ = {sigma:g} {'voxels' if ndim == 3 else 'pixels'}, as "
                 f"classes differ by only {number(contrast, digits=2)} times the noise"
             )
-        if sigma > 1.5 * LIGHT[ndim]:
+        if contrast < _VERY_NOISY:
             slopes = _slopes(samples, sigma)
     lows, highs = zip(*(sample.limits for sample in samples), strict=True)
     refinement = Refinement(
@@ -169,15 +170,14 @@ def _judged(
         return proposed(wanted), lines
     if runner_up and not wanted:
         lines.append(f"close call: {runner_up} classes fit nearly as well (--classes {runner_up})")
-    own = sum(each.in_histogram for each in kept)
-    if own == len(kept) == len(found.modes):
+    if (values := typical_values(slopes, kept)) == found.modes.tolist():
         return found, lines
     if len(kept) != len(found.modes) and not wanted:
         lines.insert(
             0,
             f"classes: {len(kept)} by the neighbourhood, {len(found.modes)} by the histogram alone",
         )
-    modes = np.clip([each.value for each in kept], levels[0], levels[-1])
+    modes = np.clip(values, levels[0], levels[-1])
     inliers = find_inliers(levels, counts, SMALLEST_SHARE)
     cuts = (
         boundaries(inliers, modes.tolist())
