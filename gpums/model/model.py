@@ -1,5 +1,6 @@
 """Fitted classes: apply, correct, save and load them."""
 
+import itertools
 import json
 import math
 import operator
@@ -114,10 +115,12 @@ class Model:
     def decisions(self) -> list[str]:
         """What is done to an image besides its division into classes, a line each."""
         lines = [line for step in self.preparation for line in step.decisions()]
-        for index, refinement in enumerate(refinements_of(self.fits)):
+        found = [refinement.decisions for refinement in refinements_of(self.fits)]
+        if len(set(found)) < 2:
+            return [*lines, *itertools.chain(*found[:1])]
+        for index, own in enumerate(found[:: len(found) // len(self)]):
             name = (*self.channel_names[index:], index)[0]
-            prefix = f"channel {name}: " if len(self.fits) > 1 else ""
-            lines += [prefix + line for line in refinement.decisions]
+            lines += [f"channel {name}: {line}" for line in own]
         return lines
 
     @property

@@ -32,7 +32,10 @@ _PILE = 0.005
 _EXPLAINED = 0.15  # the share of the variance that stands in for an interior
 _LONGER = 3.0  # a class is no rim if one of its boundaries is this much longer than the other
 _LARGE = 0.08  # a distinct peak with this share is a class, however finely it is scattered
-_RIDGE = 0.06, 0.3  # how far beyond a class's mode its ridges lie, relative to its contrast
+_CLIFF = 0.4  # the density there over that at the mode; less is a tail
+_RIDGE = 0.06, 0.6  # how far beyond a class's mode its ridges lie, relative to its contrast
+_EDGES = 3.2  # strong slopes over usual ones: at most 2.8 in noise and in smooth texture
+_UNEVEN = 0.12
 _CLOSE = 1.25
 
 
@@ -68,16 +71,29 @@ def judge(slopes: Slopes, proposed: Sequence[Candidate], n_classes: int | None =
     return Verdict(classes, runner_up)
 
 
-def typical_values(slopes: Slopes, classes: Sequence[Candidate]) -> list[float]:
-    """Blur keeps most voxels of thin objects from their true value, but not their flat ridges."""
-    values = [each.value for each in classes]
-    flat = [slopes.start + cell * slopes.cell for cell in slopes.modes()]
-    for end, inner in ((0, 1), (-1, -2))[: 2 * (len(classes) > 1)]:
-        own, gap = classes[end].value, classes[end].value - classes[inner].value
-        ridges = [value for value in flat if (value - own) / gap > -0.5]
+def is_one_mixture(slopes: Slopes, classes: Sequence[Candidate]) -> bool:
+    """Whether two phases of like size share one peak, whose shoulders are only their fringes."""
+    if len(slopes.modes()) > 1 or slopes.strong < _EDGES * slopes.usual:
+        return False
+    if any(each.share < _LARGE for each in classes):
+        return False
+    _, cut, _ = slopes.cells(slopes.halves())
+    return bool(abs(slopes.counts[: cut + 1].sum() / slopes.counts.sum() - 0.5) < _UNEVEN)
+
+
+def ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
+    """How far beyond their modes the outer classes' true values lie.
+
+    Blur keeps most voxels of thin objects from their true value, but not their flat ridges.
+    """
+    shifts, cells, flat = np.zeros(len(modes)), slopes.cells(modes), slopes.modes()
+    for end, inner in ((0, 1), (-1, -2))[: 2 * (len(modes) > 1)]:
+        own, gap = cells[end], cells[end] - cells[inner] or math.inf
+        ridges = [cell for cell in flat if (cell - own) / gap > -0.5]
         if len(ridges) == 1 and _RIDGE[0] < (ridges[0] - own) / gap < _RIDGE[1]:
-            values[end] = ridges[0]
-    return values
+            is_cliff = slopes.density[ridges[0]] > _CLIFF * slopes.density[own]
+            shifts[end] = is_cliff * (ridges[0] - own) * slopes.cell
+    return shifts
 
 
 def proposals(
@@ -127,22 +143,23 @@ def _evidence(slopes: Slopes, classes: list[Candidate]) -> Iterator[tuple[float,
         sides, near = steep[max(k - 1, 0) : k + 1], range(max(k - 1, 0), min(k + 1, last) + 1)
         floor = _NOISIER * min(inside[j] for j in near if j == k or not piles[j])
         flat = (max(sides) - floor) / max(inside[k] - floor, 1e-9) / _FLAT
-        evidence = min(_ratio(max(sides) / inside[k], _INTERIOR), flat, shares[k] / _SMALL)
+        interior = min(_ratio(max(sides) / inside[k], _INTERIOR), shares[k] / _SMALL)
         if piles[k] or not own.in_histogram:  # a flat spot in a fringe has a faint edge
             large = 0 if piles[k] else shares[k] / _LARGE
-            evidence = min(evidence, max(max(sides) / max(steep) / _AS_STEEP, large))
+            interior = min(interior, flat, max(max(sides) / max(steep) / _AS_STEEP, large))
+        evidence = min(interior, flat)
         if 0 < k < last:
-            evidence = min(evidence, _ratio(min(sides) / inside[k], _BOTH_SIDES))
-            evidence = max(evidence, min(*own.apart, own.share / _LARGE))
             # What is no rim of its neighbours stays, and one of them is a part of it.
             dark, bright = slopes.area[edges[k : k + 2]]
-            outer = k + 1 if dark > bright else k - 1
+            outer, goes = k + 1 if dark > bright else k - 1, k
             if shares[k] > max(shares[k - 1], shares[k + 1]):
-                yield evidence, k + 1 if steep[k] < steep[k - 1] else k - 1
+                goes = k + 1 if steep[k] < steep[k - 1] else k - 1
             elif own.in_histogram and max(dark, bright) > _LONGER * min(dark, bright):
-                yield evidence, outer if shares[outer] < shares[k] else k
-            else:
-                yield evidence, k
+                goes = outer if shares[outer] < shares[k] else k
+            evidence = min(
+                interior if goes == k else evidence, _ratio(min(sides) / inside[k], _BOTH_SIDES)
+            )
+            yield max(evidence, min(*own.apart, own.share / _LARGE)), goes
             continue
         beside = k - 1 if k else 1
         evidence = min(evidence, _ratio(sides[0] / inside[beside], _EDGE))

@@ -41,11 +41,12 @@ class _Rule(NamedTuple):
     removable: np.ndarray  # by label
 
     @classmethod
-    def of(cls, fit: LevelFit, refinement: Refinement, voxels: Voxels) -> "_Rule":
+    def of(cls, fit: LevelFit, refinement: Refinement, voxels: Voxels, number: int) -> "_Rule":
         field = None
         axes = sorted(itertools.compress(free_axes(voxels)[::-1], refinement.spatial[::-1]))
         if refinement.shading and len(axes) > 1:
-            field = refinement.shading.field_of(Neighbours(voxels, axes, refinement.origin))
+            sample = Neighbours(single_fit(voxels, number), axes, refinement.origin)
+            field = refinement.shading.field_of(sample)
         removable = np.zeros(len(fit.modes) + 1, bool)
         removable[1 + fit.thresholds.searchsorted(refinement.rim_values)] = True
         origin, dtype = 0.0, voxels.dtype
@@ -66,13 +67,12 @@ class _Rule(NamedTuple):
         return len(self.weights) + self.refinement.rim_radius
 
 
-def single_fits(voxels: Voxels) -> Iterator[Voxels]:
-    """The image's part for each fit, in their order."""
+def single_fit(voxels: Voxels, number: int) -> Voxels:
+    """The image's part for one of its fits."""
     if not voxels.fit_axes:
-        yield voxels
-        return
-    for index in np.ndindex(*voxels.fit_shape):
-        yield voxels.crop({a: slice(i, i + 1) for a, i in zip(voxels.fit_axes, index, strict=True)})
+        return voxels
+    index = np.unravel_index(number, voxels.fit_shape)
+    return voxels.crop({a: slice(i, i + 1) for a, i in zip(voxels.fit_axes, index, strict=True)})
 
 
 class Labelling:
@@ -80,7 +80,7 @@ class Labelling:
 
     def __init__(self, fits: Sequence[Any], voxels: Voxels) -> None:
         """`fits` are `RefinedFit`s."""
-        rules = list(map(_Rule.of, fits, (fit.refinement for fit in fits), single_fits(voxels)))
+        rules = [_Rule.of(fit, fit.refinement, voxels, number) for number, fit in enumerate(fits)]
         shape = voxels.image.shape
         halo = [
             max(rule.halo * (axis in rule.near_axes) for rule in rules)

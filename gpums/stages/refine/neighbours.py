@@ -133,6 +133,10 @@ class Neighbours:
             self._smoothed[sigma] = found.reshape(self.patches.shape)
         return self._smoothed[sigma]
 
+    @property
+    def points(self) -> np.ndarray:
+        return self.at(self.patches)
+
     @cached_property
     def noise(self) -> float:
         """Its standard deviation, from what light smoothing removes.

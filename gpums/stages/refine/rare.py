@@ -10,6 +10,7 @@ from gpums.base.arrays import Box
 from gpums.blocks.boxes import Part, relative
 from gpums.blocks.voxels import Voxels, usable
 from gpums.stages.grey.classes import Classes
+from gpums.stages.grey.histogram import Histogram
 from gpums.stages.grey.inliers import FEWEST_VOXELS, inlier_range, smallest_class
 
 _CLUMPED = 0.4  # the share with two like neighbours: 0.6 for a ball of radius 3, 0 for hot pixels
@@ -17,12 +18,12 @@ _CLUMPED = 0.4  # the share with two like neighbours: 0.6 for a ball of radius 3
 
 def with_rare_classes(
     classes: Classes,
-    levels: np.ndarray,
-    counts: np.ndarray,
+    histogram: Histogram,
     sources: Sequence[Voxels],
     planes: Sequence[Sequence[int]],
 ) -> Classes:
     """Outliers are a class if they lie far out and form objects. Only then is the image read."""
+    levels, counts = histogram.levels(), histogram.counts
     if len(levels) < 2:
         return classes
     start, stop = inlier_range(levels, counts, smallest_class(counts.sum()))

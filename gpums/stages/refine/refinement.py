@@ -1,7 +1,8 @@
 """What the neighbourhood adds to a fit's thresholds: smoothing, shading and rim removal."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from gpums.base.errors import GpumsError
 from gpums.stages.refine.shading import Shading
@@ -33,11 +34,14 @@ class Refinement:
     def changes_labels(self) -> bool:
         return self.changes_values or bool(self.rim_radius)
 
+    def saying(self, *lines: str) -> Self:
+        return replace(self, decisions=(*self.decisions, *lines))
+
     def check(self, classes: int) -> None:
         numbers = [self.origin, *self.limits, *self.rim_values]
         numbers += vars(self.shading).values() if self.shading else []
         sound = 0 <= self.sigma <= MAX_SIGMA and 0 <= self.rim_radius <= MAX_RIM_RADIUS
-        sound &= sum(self.spatial) <= 3 and (not self.sigma or self.limits[0] < self.limits[1])
+        sound &= sum(self.spatial) <= 3
         sound &= classes <= MAX_CLASSES or not self.changes_labels
         if not sound or not all(map(math.isfinite, numbers)):
             raise GpumsError(f"there is a bad value: {self}")

@@ -36,6 +36,7 @@ class Slopes(NamedTuple):
     low: np.ndarray  # the lower quartile of their slopes
     area: np.ndarray  # the sum of their slopes, which goes with the area of that value's contour
     strong: float  # the slope of the image's strong edges
+    usual: float  # and that of most voxels
     clipped: tuple[tuple[float, float], ...]  # the cell and the share of each end that is a pile
 
     @classmethod
@@ -80,6 +81,7 @@ class Slopes(NamedTuple):
             2.0 ** (quartile / _STEPS - _OCTAVES) * CELLS,
             smoothed @ _SLOPES,
             strong,
+            usual,
             tuple(
                 (end, pile / len(raw))
                 for end, pile in zip(ends, piles, strict=True)
@@ -110,6 +112,15 @@ class Slopes(NamedTuple):
         return min(
             (bright - dark) / max(self.steepest(dark, bright), 1e-9) for dark, bright in pairs
         )
+
+    def halves(self) -> tuple[float, float, float]:
+        """The cut that explains most variance (Otsu 1979), between the means of its two sides."""
+        sizes, sums = self.counts.cumsum(), (self.counts * LATTICE).cumsum()
+        dark = sums / np.maximum(sizes, 1)
+        bright = (sums[-1] - sums) / np.maximum(sizes[-1] - sizes, 1)
+        cut = int((sizes * (sizes[-1] - sizes) * (bright - dark) ** 2).argmax())
+        low, middle, high = self.start + self.cell * np.array([dark[cut], cut + 0.5, bright[cut]])
+        return low, middle, high
 
     def modes(self) -> list[int]:
         """The cells that mean shift reaches among the flat voxels."""
