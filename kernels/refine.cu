@@ -1,4 +1,4 @@
-// Gaussian smoothing, and the removal of false rims. A block takes one row of (frames, z, y, x).
+// Smoothing, and the removal of false rims. A block takes one row of (frames, z, y, x).
 #include "common.cuh"
 
 // One axis of the smoothing. A neighbour that is NaN or outside counts as the voxel itself.
@@ -12,12 +12,13 @@ __global__ void smooth_axis(const float* __restrict__ values, const float* __res
         const int place = stride == 1 && length == width ? x : row_place;
         const float* at = values + row + x;
         const float centre = *at;
-        float sum = centre;
+        float sum = __fmul_rn(centre, weights[0]);
         for (int k = 1; k <= radius; ++k) {
-            const float after = place + k < length ? at[k * stride] - centre : 0;
-            const float before = place >= k ? at[-k * stride] - centre : 0;
-            sum = __fadd_rn(sum, isnan(after) ? 0 : __fmul_rn(after, weights[k - 1]));
-            sum = __fadd_rn(sum, isnan(before) ? 0 : __fmul_rn(before, weights[k - 1]));
+            const float after = place + k < length ? at[k * stride] : centre;
+            const float before = place >= k ? at[-k * stride] : centre;
+            const float pair = __fadd_rn(isnan(after) ? centre : after,
+                                         isnan(before) ? centre : before);
+            sum = __fadd_rn(sum, __fmul_rn(pair, weights[k]));
         }
         out[row + x] = sum;
     }

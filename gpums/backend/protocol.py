@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from gpums.backend.palettes import Palettes
 from gpums.backend.runs import ObjectPrimitives
+from gpums.backend.smoothing import Smoothing
 from gpums.backend.threads import Item, Outcome
 from gpums.backend.types import Cuts, Piece, Shifted, Windows
 from gpums.backend.window import FilterWindow
@@ -103,10 +104,10 @@ class Backend(ObjectPrimitives, Protocol):
     ) -> MemoryArray:
         """How far the mean-shift filter moves each voxel's value."""
 
-    def smooth(self, values: MemoryArray, weights: np.ndarray, core: Box) -> MemoryArray:
-        """The `core` of float32 (frames, z, y, x), with `weights` at each distance on each axis.
+    def smooth(self, values: MemoryArray, smoothing: Smoothing, core: Box) -> MemoryArray:
+        """The `core` of (frames, z, y, x) as float32, smoothed along z, then y, then x.
 
-        A neighbour that is NaN or outside counts as the voxel itself.
+        A neighbour that is left out or outside counts as the voxel itself.
         """
 
     def remove_rims(

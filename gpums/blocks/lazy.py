@@ -5,7 +5,7 @@ import itertools
 import math
 import mmap
 import uuid
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from typing import cast
 
@@ -364,10 +364,49 @@ def gather(array: Array, index: Sequence[np.ndarray]) -> np.ndarray:
         for part, taken in found:
             values[places[part]] = taken
 
+    _stream_from(blocks, name, tasks, receive)
+    return values.reshape(chunk.shape)
+
+
+def _stream_from(blocks: da.Array, name: str, tasks: Graph, receive: Callable[..., None]) -> None:
     graph = HighLevelGraph.from_collections(name, tasks, [blocks])  # keeps persisted chunks
     stream(dict(blocks.__dask_optimize__(graph, list(tasks))), list(tasks), receive, list)
-    return values.reshape(chunk.shape)
 
 
 def _gather_chunk(part: int, numbers: np.ndarray, chunk: MemoryArray) -> tuple[int, np.ndarray]:
     return part, to_host(take(chunk, np.unravel_index(numbers.astype(np.intp), chunk.shape)))
+
+
+def gather_boxes(array: Array, corners: np.ndarray, sides: Shape) -> np.ndarray:
+    """The boxes of `sides` at `corners`, stacked on the host. Reads only their chunks."""
+    blocks, name = as_dask(array), f"gpums-{uuid.uuid4().hex}"
+    edges = [np.cumsum((0, *sizes)).tolist() for sizes in blocks.chunks]
+    pieces: dict[Shape, list[tuple[tuple[int | slice, ...], Box]]] = {}
+    for number, corner in enumerate(corners.tolist()):
+        for overlap in itertools.product(*map(_overlaps, edges, corner, sides)):
+            chunk, target, source = zip(*overlap, strict=True)
+            pieces.setdefault(chunk, []).append(((number, *target), source))
+    tasks: Graph = {
+        (name, part): (partial(_cut_chunk, own), (blocks.name, *chunk))
+        for part, (chunk, own) in enumerate(pieces.items())
+    }
+    values = np.empty((len(corners), *sides), blocks.dtype)
+
+    def receive(found: list[list[tuple[tuple[int | slice, ...], np.ndarray]]]) -> None:
+        for target, piece in itertools.chain(*found):
+            values[target] = piece
+
+    _stream_from(blocks, name, tasks, receive)
+    return values
+
+
+def _overlaps(edges: list[int], start: int, length: int) -> Iterator[tuple[int, slice, slice]]:
+    """The chunks that a run meets, and what they share as a part of the run and of the chunk."""
+    for chunk in range(bisect.bisect(edges, start) - 1, bisect.bisect_left(edges, start + length)):
+        first, stop = max(start, edges[chunk]), min(start + length, edges[chunk + 1])
+        own = edges[chunk]
+        yield chunk, slice(first - start, stop - start), slice(first - own, stop - own)
+
+
+def _cut_chunk(pieces: list[tuple[object, Box]], chunk: MemoryArray) -> list[object]:
+    return [(target, np.array(to_host(chunk[source]))) for target, source in pieces]

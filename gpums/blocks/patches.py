@@ -6,13 +6,15 @@ stay as it is.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpums.base.arrays import Box, Shape
+from gpums.backend import take, to_host
+from gpums.base.arrays import Array, Box, MemoryArray, Shape
 from gpums.blocks.boxes import box_shape, box_start, whole
-from gpums.blocks.sample import gather, usable_box
+from gpums.blocks.runner import is_lazy
+from gpums.blocks.sample import usable_box
 from gpums.blocks.voxels import Voxels, usable
 
 _SIDES = {2: (48, 48), 3: (16, 24, 24)}  # by the number of spatial axes
@@ -39,7 +41,7 @@ def sample_neighbourhoods(voxels: Voxels, axes: Sequence[int], size: int) -> Nei
 
 def _within(box: Box, voxels: Voxels, axes: Sequence[int], size: int) -> Neighbourhoods:
     lengths, image = box_shape(box), voxels.image
-    is_small = math.prod(lengths) <= 1.25 * size
+    is_small = math.prod(lengths) <= 1.7 * size
     sides = np.ones(len(box), int)
     sides[axes] = np.minimum(np.take(lengths, axes), size if is_small else _SIDES[len(axes)])
     free = np.subtract(lengths, sides) + 1
@@ -48,12 +50,10 @@ def _within(box: Box, voxels: Voxels, axes: Sequence[int], size: int) -> Neighbo
     else:
         corners = _corners(free, axes, max(size // math.prod(sides), 2))
     corners = corners + box_start(box)
-    if isinstance(image, np.ndarray) and not voxels.is_lazy and voxels.mask is None:
-        windows = np.lib.stride_tricks.sliding_window_view(image, tuple(sides))
-        values, mask = windows[tuple(corners.T)].astype(voxels.dtype, copy=False), None
-    else:
-        index = list(map(np.add.outer, corners.T, np.ix_(*map(np.arange, sides))))
-        values, mask = gather(voxels, index)
+    values, mask = _boxes(image, corners, sides).astype(voxels.dtype, copy=False), None
+    if voxels.mask is not None:
+        spans = np.greater(voxels.mask.shape, 1)
+        mask = _boxes(voxels.mask, corners * spans, np.where(spans, sides, 1)) != 0
     inside = None
     shape = (len(corners), *[1, *sides[axes]][-3:])
     if mask is not None or voxels.ignore is not None or values.dtype.kind == "f":
@@ -64,6 +64,18 @@ def _within(box: Box, voxels: Voxels, axes: Sequence[int], size: int) -> Neighbo
         np.column_stack([0 * corners[:, 0], corners[:, axes]])[:, -3:],
         (1, *(image.shape[axis] for axis in axes))[-3:],
     )
+
+
+def _boxes(array: Array, corners: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Boxes of the array, stacked on the host."""
+    if is_lazy(array):
+        from gpums.blocks import lazy
+
+        return lazy.gather_boxes(array, corners, tuple(sides.tolist()))
+    if isinstance(array, np.ndarray):
+        return np.lib.stride_tricks.sliding_window_view(array, tuple(sides))[tuple(corners.T)]
+    index = list(map(np.add.outer, corners.T, np.ix_(*map(np.arange, sides))))
+    return to_host(take(cast(MemoryArray, array), index))
 
 
 def _corners(free: np.ndarray, axes: Sequence[int], count: int) -> np.ndarray:

@@ -285,13 +285,15 @@ class Model:
         """With exact counts of the prepared `sources`, where the fit could only estimate them."""
         if not needs_labelling(self.fits):
             return self
-        return self.with_counts(np.sum([Labelling(self.fits, s).counts() for s in sources], 0))
+        return self.with_counts(
+            np.sum([Labelling(self.fits, s, True).counts() for s in sources], 0)
+        )
 
     def labelled(self, voxels: Voxels) -> tuple["Model", Array]:
         """`counted` and `label` together, which for an image in memory is one pass."""
         if not needs_labelling(self.fits):
             return self, self.label(voxels)
-        labels, counts = Labelling(self.fits, voxels).labels_and_counts()
+        labels, counts = Labelling(self.fits, voxels, True).labels_and_counts()
         return self.with_counts(counts), labels
 
     def with_counts(self, counts: np.ndarray) -> "Model":

@@ -243,7 +243,7 @@ def test_demo_runs_twice(gpums):
     gpums("demo")
     gpums("demo")
     labels = tifffile.imread("gpums-demo/labels.tif")
-    assert_array_equal(labels, library.segment(data.coins(), background_radius=50).labels)
+    assert_array_equal(labels, library.segment(data.coins()).labels)
     Path("gpums-demo/coins.png").write_text("mine")
     gpums.refuses("demo", "another folder")
 

@@ -1,9 +1,10 @@
-"""Gaussian smoothing, and the removal of false rims."""
+"""Smoothing, and the removal of false rims."""
 
 import numpy as np
 
 from gpums.backend.cpu.device import Device
 from gpums.backend.cpu.jit import repays_numba
+from gpums.backend.smoothing import Smoothing
 from gpums.base.arrays import Box
 
 _TAP_SECONDS = 2e-9  # a voxel, in NumPy
@@ -11,25 +12,29 @@ _RIM_SECONDS = 2e-9
 
 
 class Refine(Device):
-    def smooth(self, values: np.ndarray, weights: np.ndarray, core: Box) -> np.ndarray:
+    def smooth(self, values: np.ndarray, smoothing: Smoothing, core: Box) -> np.ndarray:
         """See `Backend`."""
+        weights, limits, ignore = smoothing
         if repays_numba(values.size * len(weights) * _TAP_SECONDS):
             from gpums.backend.cpu.refine_loops import smooth
 
             out = np.empty(values[(slice(None), *core)].shape, np.float32)
-            smooth(values, weights, *(part.start for part in core), out)
+            ignored = np.array([] if ignore is None else [ignore], values.dtype)
+            starts = tuple(part.start for part in core)
+            smooth(values, weights, np.array(limits, np.float32), ignored, starts, out)
             return out
+        values = smoothing.as_floats(np, values)
         has_missing = np.isnan(values).any()
         for axis in (axis for axis in (1, 2, 3) if values.shape[axis] > 1):
-            source, values = values.swapaxes(0, axis), values.copy()
-            target = values.swapaxes(0, axis)
-            for distance, weight in enumerate(weights, 1):
-                rise = source[distance:] - source[:-distance]
-                rise *= weight
-                if has_missing:
-                    rise[np.isnan(rise)] = 0
-                target[:-distance] += rise
-                target[distance:] -= rise
+            centre, values = values.swapaxes(0, axis), values * weights[0]
+            for distance, weight in enumerate(weights[1:], 1):
+                after, before = centre.copy("K"), centre.copy("K")
+                after[:-distance], before[distance:] = centre[distance:], centre[:-distance]
+                for side in (after, before) * int(has_missing):
+                    np.copyto(side, centre, where=np.isnan(side))
+                after += before
+                after *= weight
+                values += after.swapaxes(0, axis)
         return np.ascontiguousarray(values[(slice(None), *core)])
 
     def remove_rims(

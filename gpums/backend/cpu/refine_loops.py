@@ -8,60 +8,149 @@ _WORD = 8  # flags are searched this many at a time
 
 
 @jit
-def _add_taps(
-    sums: np.ndarray,
-    total: np.ndarray,
-    centre: np.ndarray,
-    after: np.ndarray,
-    before: np.ndarray,
-    weight: np.float32,
-) -> None:
-    zero = np.float32(0)
-    for x in range(len(total)):
-        rise, fall = (after[x] - centre[x]) * weight, (before[x] - centre[x]) * weight
-        total[x] = sums[x] + (rise if rise == rise else zero) + (fall if fall == fall else zero)
+def _convert(values: np.ndarray, limits: np.ndarray, ignored: np.ndarray, out: np.ndarray) -> bool:
+    """As `Smoothing.as_floats`. Says whether any value is left out."""
+    low, high, missing = limits[0], limits[1], 0
+    ignores, ignore = len(ignored) > 0, ignored[0] if len(ignored) else values[0]
+    for x in range(len(out)):
+        value = values[x]
+        is_missing = (value - value != 0) | (ignores & (value == ignore))
+        out[x] = np.float32(np.nan) if is_missing else min(max(np.float32(value), low), high)
+        missing |= is_missing
+    return missing != 0
 
 
 @jit
-def _across_rows(rows: np.ndarray, at: int, weights: np.ndarray, out: np.ndarray) -> None:
-    """Row `at` of `rows`, smoothed across them."""
-    # Two buffers take turns: LLVM does not vectorise a loop that writes to one of its inputs.
-    sums = rows[at]
-    for k in range(1, len(weights) + 1):
-        after, before = at + k if at + k < len(rows) else at, at - k if at >= k else at
-        total = out[(len(weights) - k) % 2]
-        _add_taps(sums, total, rows[at], rows[after], rows[before], weights[k - 1])
-        sums = total
+def _pair(centre: np.float32, after: np.float32, before: np.float32) -> np.float32:
+    return (after if after == after else centre) + (before if before == before else centre)
+
+
+@jit
+def _along(
+    source: np.ndarray,
+    start: int,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    has_missing: bool,
+    out: np.ndarray,
+) -> None:
+    """Smooth a run of `source`, whose neighbours lie at `offsets` (distance, side) from `start`."""
+    centre, own, w1, w2, w3 = source[start:], weights[0], weights[1], weights[2], weights[3]
+    a1, a2, a3 = (
+        source[start + offsets[1, 0] :],
+        source[start + offsets[2, 0] :],
+        source[start + offsets[3, 0] :],
+    )
+    b1, b2, b3 = (
+        source[start + offsets[1, 1] :],
+        source[start + offsets[2, 1] :],
+        source[start + offsets[3, 1] :],
+    )
+    if has_missing:
+        for x in range(len(out)):
+            c = centre[x]
+            near = own * c + w1 * _pair(c, a1[x], b1[x])
+            out[x] = near + w2 * _pair(c, a2[x], b2[x]) + w3 * _pair(c, a3[x], b3[x])
+    else:
+        for x in range(len(out)):
+            near = own * centre[x] + w1 * (a1[x] + b1[x])
+            out[x] = near + w2 * (a2[x] + b2[x]) + w3 * (a3[x] + b3[x])
+    for k in range(4, len(weights)):
+        after, before, weight = (
+            source[start + offsets[k, 0] :],
+            source[start + offsets[k, 1] :],
+            weights[k],
+        )
+        for x in range(len(out)):
+            out[x] += weight * _pair(centre[x], after[x], before[x])
+
+
+@jit
+def _offsets(at: int, length: int, radius: int, stride: int, out: np.ndarray) -> np.ndarray:
+    for k in range(len(out)):
+        out[k, 0] = k * stride * (k <= radius and at + k < length)
+        out[k, 1] = -k * stride * (k <= radius and at >= k)
+    return out
 
 
 @jit
 def smooth(
-    values: np.ndarray, weights: np.ndarray, z0: int, y0: int, x0: int, out: np.ndarray
+    values: np.ndarray,
+    given: np.ndarray,
+    limits: np.ndarray,
+    ignored: np.ndarray,
+    starts: tuple[int, int, int],
+    out: np.ndarray,
 ) -> None:
+    """Planes are converted into a ring. Each loop runs over a whole plane where it can."""
     frames, depth, height, width = values.shape
-    radius, core = len(weights), out.shape[3]
-    planes = np.empty((2, height * width), np.float32)
-    rows = np.empty((2, width), np.float32)
-    padded = np.full(width + 2 * radius, np.nan, np.float32)
-    inner, spare = padded[radius : radius + width], np.empty(core, np.float32)
+    (z0, y0, x0), radius, area = starts, len(given) - 1, height * width
+    weights = np.zeros(max(len(given), 4), np.float32)
+    weights[: len(given)] = given
+    slots, offsets = min(2 * radius + 1, depth), np.zeros((len(weights), 2), np.intp)
+    ring, missing = np.empty(slots * area, np.float32), np.zeros(slots, np.bool_)
+    flat, rows = np.empty(area, np.float32), out.shape[2]
+    across, done = (
+        np.zeros(rows * width + 2 * radius, np.float32),
+        np.empty(rows * width, np.float32),
+    )
     for frame in range(frames):
-        stack = values[frame].reshape(depth, height * width)
-        for z in range(out.shape[1]):
-            plane = stack[0].reshape(height, width)
+        ready = max(z0 - radius, 0)
+        for z in range(z0, z0 + out.shape[1]):
+            while ready < min(z + radius + 1, depth):
+                slot = ring[ready % slots * area :][:area]
+                missing[ready % slots] = _convert(
+                    values[frame, ready].ravel(), limits, ignored, slot
+                )
+                ready += 1
+            plane, has_missing = ring, missing.any()
             if depth > 1:
-                _across_rows(stack, z0 + z, weights, planes)
-                plane = planes[0].reshape(height, width)
-            for y in range(out.shape[2]):
-                _across_rows(plane, y0 + y, weights, rows)
-                for x in range(width):
-                    inner[x] = rows[0, x]
-                start = radius + x0
-                sums = centre = padded[start:]
-                for k in range(1, radius + 1):
-                    total = spare if (radius - k) % 2 else out[frame, z, y]
-                    after, before = padded[start + k :], padded[start - k :]
-                    _add_taps(sums, total, centre, after, before, weights[k - 1])
-                    sums = total
+                _offsets(z, depth, radius, 1, offsets)
+                for k, side in np.ndindex(offsets.shape):
+                    offsets[k, side] = ((z + offsets[k, side]) % slots - z % slots) * area
+                _along(ring, z % slots * area, offsets, weights, has_missing, flat)
+                plane = flat
+            y = y0
+            while y < y0 + rows:
+                count = min(y0 + rows, height - radius) - y if radius <= y < height - radius else 1
+                target = across[radius + (y - y0) * width :][: count * width]
+                _along(
+                    plane,
+                    y * width,
+                    _offsets(y, height, radius, width, offsets),
+                    weights,
+                    has_missing,
+                    target,
+                )
+                y += count
+            # Rows run into each other here, so their ends are done again.
+            _along(
+                across,
+                radius,
+                _offsets(radius, width + 2 * radius, radius, 1, offsets),
+                weights,
+                has_missing,
+                done,
+            )
+            for y in range(rows):
+                row, line, target = (
+                    across[radius + y * width :],
+                    done[y * width + x0 :],
+                    out[frame, z - z0, y],
+                )
+                for x in range(len(target)):
+                    target[x] = line[x]
+                x = x0
+                while x < x0 + len(target):
+                    if radius <= x < width - radius:
+                        x = width - radius
+                        continue
+                    total = weights[0] * row[x]
+                    for k in range(1, radius + 1):
+                        after, before = row[x + k * (x + k < width)], row[x - k * (x >= k)]
+                        total += weights[k] * _pair(row[x], after, before)
+                    target[x - x0] = total
+                    x += 1
 
 
 @jit

@@ -1,4 +1,4 @@
-"""Gaussian smoothing, and the removal of false rims."""
+"""Smoothing, and the removal of false rims."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from gpums.backend.cuda.device import Device
 from gpums.backend.cuda.kernel import Kernel
+from gpums.backend.smoothing import Smoothing
 from gpums.backend.types import VOXEL_DTYPES
 from gpums.base.arrays import Box, MemoryArray
 
@@ -21,12 +22,13 @@ def _a_block_a_row(shape: tuple[int, ...]) -> tuple[tuple[int], tuple[int]]:
 
 
 class Refine(Device):
-    def smooth(self, values: MemoryArray, weights: np.ndarray, core: Box) -> MemoryArray:
+    def smooth(self, values: MemoryArray, smoothing: Smoothing, core: Box) -> MemoryArray:
         """See `Backend`."""
+        values, weights = smoothing.as_floats(self.xp, values), smoothing.weights
         shape, table = values.shape, self.asarray(weights)
         for axis in (axis for axis in (1, 2, 3) if shape[axis] > 1):
             out = self.xp.empty(shape, np.float32)
-            sizes = map(np.int32, (len(weights), shape[-1], shape[axis]))
+            sizes = map(np.int32, (len(weights) - 1, shape[-1], shape[axis]))
             stride = np.int64(math.prod(shape[axis + 1 :]))
             self.launch(SMOOTH, (), *_a_block_a_row(shape), values, table, *sizes, stride, out)
             values = out

@@ -24,14 +24,16 @@ from gpums.stages.stage import Step
 
 _RUN = 6  # equal voxels along the border, from a corner, make a value worth a closer look
 _SAMPLE = 1 << 18
-_POINTS = 1 << 12
+_POINTS = 1 << 10
 _DEPTH = 4  # an abrupt edge is nearly as high in its first voxel as this far in
 _ABRUPT = 0.45
 _STRAYS = 4  # padding outnumbers the lone voxels of its value by this much
 _ENCLOSED = 0.3  # of the padding, and of the data: how much padding their convex hull may hold
 _STRAY_SHARE = 0.001
 _CLIPPED = 0.25  # of the data's mean distance from the value: a lower edge is within the noise
-_DIRECTIONS = np.array([way for way in itertools.product(range(-2, 3), repeat=3) if any(way)])
+_DIRECTIONS = np.array(
+    [way for way in itertools.product(range(-2, 3), repeat=3) if math.gcd(*way) == 1]
+)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def _judged(sample: Neighbourhoods, value: np.generic) -> Padding | None:
     data = ~equal if sample.usable is None else ~equal & sample.usable
     equal = equal if sample.usable is None else equal & sample.usable
     padding = _squares(np, equal, (2, 3))
-    count, padded, strays = map(np.count_nonzero, (data, padding, equal & ~padding))
+    count, padded, strays = (int(np.count_nonzero(m)) for m in (data, padding, equal & ~padding))
     if not count or padded <= _STRAYS * strays:
         return None
     if 2 * np.count_nonzero(data[..., 1:] & (values[..., 1:] == values[..., :-1])) > count:
@@ -159,4 +161,4 @@ def _projected(sample: Neighbourhoods, marked: np.ndarray) -> np.ndarray:
     numbers = numbers[scattered(len(numbers), min(len(numbers), _POINTS))]
     patch, *within = np.unravel_index(numbers, marked.shape)
     places = (sample.corners[patch] + np.transpose(within)) / sample.shape
-    return places @ _DIRECTIONS[_DIRECTIONS[:, 1:].any(1) | (sample.shape[0] > 1)].T
+    return places @ _DIRECTIONS[(_DIRECTIONS[:, 0] == 0) | (sample.shape[0] > 1)].T

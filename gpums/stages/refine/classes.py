@@ -1,5 +1,6 @@
 """From a histogram and the slopes of a sample to classes and their boundaries."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,11 @@ from gpums.stages.grey.histogram import Histogram
 from gpums.stages.grey.inliers import SMALLEST_SHARE, find_inliers, is_labelled
 from gpums.stages.grey.placement import boundaries
 from gpums.stages.options import Options
-from gpums.stages.refine.judge import is_one_mixture, judge, proposals, ridge_shifts
-from gpums.stages.refine.slopes import Slopes
+from gpums.stages.refine.judge import Candidate, is_one_mixture, judge, proposals, ridge_shifts
+from gpums.stages.refine.neighbours import quantiles
+from gpums.stages.refine.plan import Plan
+
+_FAINT = 0.3  # of the step from air to solid
 
 
 class Judged(NamedTuple):
@@ -21,17 +25,19 @@ class Judged(NamedTuple):
     decisions: tuple[str, ...] = ()
 
 
-def judged_classes(histogram: Histogram, slopes: Slopes | None, options: Options) -> Judged:
+def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) -> Judged:
     """The histogram's classes, as far as the slopes bear them out."""
     levels, counts, wanted = histogram.levels(), histogram.counts, options.n_classes
 
     def proposed(count: int | None) -> Classes:
         return find_classes(select_backend("cpu"), levels, counts, options.bandwidth, count)
 
-    if not slopes or not isinstance(options.bandwidth, CCA) or is_labelled(levels, counts):
+    if not plan or not isinstance(options.bandwidth, CCA) or is_labelled(levels, counts):
         return Judged(proposed(wanted))
-    found = proposed(None)
+    found, slopes = proposed(None), plan.slopes
     kept, runner_up = judge(slopes, proposals(slopes, found, levels, counts), wanted)
+    if len(kept) > max(wanted or 0, 2) and _is_shaded_air(kept, plan):
+        kept, runner_up = [kept[1], *kept[2:]], len(kept)
     if wanted in (None, 2) and is_one_mixture(slopes, kept):
         dark, cut, bright = slopes.halves()
         halves = found._replace(modes=np.array([dark, bright]), thresholds=np.array([cut]))
@@ -53,6 +59,21 @@ def judged_classes(histogram: Histogram, slopes: Slopes | None, options: Options
     cuts = np.where(shifts[1:] + shifts[:-1], (modes[1:] + modes[:-1]) / 2, cuts)
     found = found._replace(modes=modes, thresholds=cuts)
     return Judged(found, tuple(lines))
+
+
+def _is_shaded_air(classes: Sequence[Candidate], plan: Plan) -> bool:
+    """Whether the two darkest classes are the air around a sample and the air in its pores.
+
+    The beam hardening that shades a sample also makes its pores a little brighter.
+    """
+    sample, origin = plan.samples[0], plan.refinement.origin
+    solid = max(classes[1:], key=lambda each: plan.slopes.density[each.cell]).value - origin
+    air, pores = (each.value - origin for each in classes[:2])
+    if not plan.refinement.shading or pores - air > _FAINT * (solid - air):
+        return False
+    radii = np.hypot(*sample.places(np.arange(len(sample)))[1:])
+    outer, inner = (radii[np.abs(sample.light[0] - at) < (pores - air) / 4] for at in (air, pores))
+    return len(outer) * len(inner) > 0 and quantiles(outer, 0.2)[0] > quantiles(inner, 0.8)[0]
 
 
 def _boundaries(levels: np.ndarray, counts: np.ndarray, modes: np.ndarray) -> np.ndarray:

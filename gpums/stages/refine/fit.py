@@ -1,8 +1,9 @@
 """Grey classes with what the neighbourhood adds to them: what a model holds for each fit."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gpums.blocks.voxels import Voxels
 from gpums.stages.grey.fit import LevelFit
 from gpums.stages.refine.labelling import Labelling
 from gpums.stages.refine.refinement import Refinement
+from gpums.stages.saved import NOT_SAVED
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,9 @@ class RefinedFit(LevelFit):
 
     kind: ClassVar[str] = "refined_levels"
 
-    refinement: Refinement = field(default_factory=Refinement)
+    refinement: Refinement = dataclasses.field(default_factory=Refinement)
+    # The shading of the fitted image, which saves finding it again.
+    field: Any = dataclasses.field(default=None, repr=False, metadata=NOT_SAVED)
 
     @classmethod
     def of(cls, fit: LevelFit, refinement: Refinement) -> Self:
@@ -28,6 +32,11 @@ class RefinedFit(LevelFit):
     @property
     def uncertainty(self) -> float:
         return super().uncertainty * (2 if self.refinement.changes_values else 1)
+
+    def plain(self) -> LevelFit:
+        return LevelFit(
+            **{each.name: getattr(self, each.name) for each in dataclasses.fields(LevelFit)}
+        )
 
     def checked(self) -> Self:
         self.refinement.check(len(self.modes))

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpums.stages.grey.classes import Classes
 from gpums.stages.grey.density import CELLS, LATTICE
-from gpums.stages.grey.inliers import FEWEST_VOXELS, SMALLEST_SHARE
+from gpums.stages.grey.inliers import FEWEST_VOXELS
 from gpums.stages.grey.phases import DEEP
 from gpums.stages.refine.slopes import FEW, Slopes
 
@@ -55,9 +55,14 @@ class Verdict(NamedTuple):
     runner_up: int | None  # another number of classes with nearly as much evidence
 
 
-def judge(slopes: Slopes, proposed: Sequence[Candidate], n_classes: int | None = None) -> Verdict:
-    """With `n_classes`, a close call goes that way."""
-    classes, runner_up = _candidates(slopes, proposed), None
+def judge(
+    slopes: Slopes, proposed: Sequence[Candidate], n_classes: int | None = None, least: float = 0
+) -> Verdict:
+    """With `n_classes`, a close call goes that way.
+
+    Modes of the flat voxels are candidates too, from a height of `least` times the highest.
+    """
+    classes, runner_up = _candidates(slopes, proposed, least * slopes.density.max()), None
     while len(classes) > 1:
         # What only the flat voxels proposed goes first.
         evidence, weakest = min(
@@ -92,6 +97,7 @@ def ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
         ridges = [cell for cell in flat if (cell - own) / gap > -0.5]
         if len(ridges) == 1 and _RIDGE[0] < (ridges[0] - own) / gap < _RIDGE[1]:
             is_cliff = slopes.density[ridges[0]] > _CLIFF * slopes.density[own]
+            is_cliff &= not slopes.pile_at(ridges[0])
             shifts[end] = is_cliff * (ridges[0] - own) * slopes.cell
     return shifts
 
@@ -111,10 +117,10 @@ def proposals(
     return list(map(Candidate, modes.tolist(), cells, repeat(True), apart, shares.tolist()))
 
 
-def _candidates(slopes: Slopes, proposed: Sequence[Candidate]) -> list[Candidate]:
+def _candidates(slopes: Slopes, proposed: Sequence[Candidate], least: float) -> list[Candidate]:
     """A proposed class is judged at the mode of the flat voxels, if one is near."""
     found = list(proposed)
-    least, new = max(SMALLEST_SHARE * slopes.counts.sum(), FEWEST_VOXELS) / 2, []
+    least, new = max(least, _SMALL / 12 * slopes.counts.sum(), FEWEST_VOXELS), []
     for cell in slopes.modes():
         distances = [abs(cell - each.cell) for each in found]
         if min(distances, default=math.inf) <= 2 * slopes.sigma:
@@ -139,7 +145,9 @@ def _evidence(slopes: Slopes, classes: list[Candidate]) -> Iterator[tuple[float,
             evidence = min(evidence, steep[dark] / slopes.strong / _FAINT)
         lesser = min(dark, dark + 1, key=lambda k: slopes.flat[cells[k]] * (not piles[k]))
         yield max(evidence, min(one.apart[1], other.apart[0])), lesser
-    for k, own in enumerate(classes if last > 1 else ()):
+    for k, own in enumerate(classes):
+        if last == 1 and (own.in_histogram or shares[k] > _LARGE):
+            continue  # the boundary alone decides
         sides, near = steep[max(k - 1, 0) : k + 1], range(max(k - 1, 0), min(k + 1, last) + 1)
         floor = _NOISIER * min(inside[j] for j in near if j == k or not piles[j])
         flat = (max(sides) - floor) / max(inside[k] - floor, 1e-9) / _FLAT
@@ -162,7 +170,8 @@ def _evidence(slopes: Slopes, classes: list[Candidate]) -> Iterator[tuple[float,
             yield max(evidence, min(*own.apart, own.share / _LARGE)), goes
             continue
         beside = k - 1 if k else 1
-        evidence = min(evidence, _ratio(sides[0] / inside[beside], _EDGE))
+        if slopes.is_at_an_end(own.cell):  # as clipped voxels are, even under noise
+            evidence = min(evidence, _ratio(sides[0] / inside[beside], _EDGE))
         explained = _explained(slopes, slice(edges[k], edges[k + 1]), cells[beside]) / _EXPLAINED
         if piles[k]:  # clipping makes anything flat
             yield max(min(evidence, piles[k] / _PILE), explained / 3), k

@@ -5,11 +5,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpums.backend import Backend
+from gpums.backend.smoothing import Smoothing
 from gpums.backend.types import Cuts, Piece, voxel_dtype
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
 from gpums.blocks.boxes import Part, box_shape, relative
@@ -21,9 +23,10 @@ from gpums.stages.prepare.geometry import free_axes
 from gpums.stages.prepare.grid import places
 from gpums.stages.refine.neighbours import Neighbours, smoothing_weights
 from gpums.stages.refine.refinement import Refinement
-from gpums.stages.refine.shading import Field
+from gpums.stages.refine.shading import Field, find_sheets
 
 LABEL_DTYPE = np.dtype(np.uint8)
+_NO_LIMITS = -math.inf, math.inf
 _SECONDS = 2e-9  # a voxel and core
 _SCRATCH_BYTES = 24
 _CPU_TILE = 1 << 20
@@ -41,19 +44,21 @@ class _Rule(NamedTuple):
     removable: np.ndarray  # by label
 
     @classmethod
-    def of(cls, fit: LevelFit, refinement: Refinement, voxels: Voxels, number: int) -> "_Rule":
+    def of(
+        cls, fit: LevelFit, refinement: Refinement, voxels: Voxels, number: int, known: Field | None
+    ) -> "_Rule":
         field = None
         axes = sorted(itertools.compress(free_axes(voxels)[::-1], refinement.spatial[::-1]))
-        if refinement.shading and len(axes) > 1:
+        if refinement.shading and len(axes) > 1 and (field := known) is None:
             sample = Neighbours(single_fit(voxels, number), axes, refinement.origin)
-            field = refinement.shading.field_of(sample)
+            field = refinement.shading.field_among(find_sheets(sample))
         removable = np.zeros(len(fit.modes) + 1, bool)
         removable[1 + fit.thresholds.searchsorted(refinement.rim_values)] = True
         origin, dtype = 0.0, voxels.dtype
         if refinement.changes_values:
             origin, dtype = refinement.origin, np.dtype(np.float32)
             fit = replace(fit, thresholds=fit.thresholds - origin)
-        weights = smoothing_weights(refinement.sigma) if refinement.sigma else np.empty(0)
+        weights = smoothing_weights(refinement.sigma) if refinement.sigma else np.ones(1)
         cuts, modes = cuts_of([fit], dtype, LABEL_DTYPE), np.append(0, fit.modes - origin)
         return cls(refinement, axes, field, weights, cuts, modes, removable)
 
@@ -64,7 +69,7 @@ class _Rule(NamedTuple):
 
     @property
     def halo(self) -> int:
-        return len(self.weights) + self.refinement.rim_radius
+        return len(self.weights) - 1 + self.refinement.rim_radius
 
 
 def single_fit(voxels: Voxels, number: int) -> Voxels:
@@ -78,9 +83,12 @@ def single_fit(voxels: Voxels, number: int) -> Voxels:
 class Labelling:
     """The passes that label `voxels`. Counts are by fit and label, from 0."""
 
-    def __init__(self, fits: Sequence[Any], voxels: Voxels) -> None:
-        """`fits` are `RefinedFit`s."""
-        rules = [_Rule.of(fit, fit.refinement, voxels, number) for number, fit in enumerate(fits)]
+    def __init__(self, fits: Sequence[Any], voxels: Voxels, is_fitted: bool = False) -> None:
+        """`fits` are `RefinedFit`s. `is_fitted` says that they were made on these very voxels."""
+        rules = [
+            _Rule.of(fit, fit.refinement, voxels, number, fit.field if is_fitted else None)
+            for number, fit in enumerate(fits)
+        ]
         shape = voxels.image.shape
         halo = [
             max(rule.halo * (axis in rule.near_axes) for rule in rules)
@@ -195,10 +203,15 @@ class _Tiles:
         if mask is not None:
             inside = xp.broadcast_to(mask.values, image.values.shape)[relative(outer, image.box)]
         if refinement.changes_values or dtype.kind == "f":
-            floats = _as_float32(backend, refinement, values, inside, ignore)
-            values, ignore, inside = as_frames(floats, floats.dtype), None, None
+            if inside is not None or refinement.origin:
+                values, ignore = _less_origin(xp, values, inside, ignore, refinement.origin), None
+            values = as_frames(values, voxel_dtype(values.dtype))
             if refinement.sigma:
-                values = backend.smooth(values, rule.weights, zyx(relative(inner, outer)))
+                smoothing = Smoothing(rule.weights, refinement.limits or _NO_LIMITS, ignore)
+                values = backend.smooth(values, smoothing, zyx(relative(inner, outer)))
+            else:
+                values = Smoothing(rule.weights, _NO_LIMITS, ignore).as_floats(xp, values)
+            ignore, inside = None, None
             if refinement.shading and rule.field:
                 along = places(inner, self.shape)
                 grid = np.ix_(*[np.zeros(1), *(along[axis] for axis in rule.axes)][-3:])
@@ -221,21 +234,16 @@ class _Tiles:
         return out.transpose(*np.argsort(order).tolist())[relative(box, inner)]
 
 
-def _as_float32(
-    backend: Backend,
-    refinement: Refinement,
+def _less_origin(
+    xp: ModuleType,
     values: MemoryArray,
     mask: MemoryArray | None,
     ignore: np.generic | None,
+    origin: float,
 ) -> MemoryArray:
-    """A new array of the values less the origin, with NaN for those left out."""
-    xp = backend.xp
-    floats = values.astype(float_dtype(values.dtype))
-    if refinement.origin:
-        floats -= floats.dtype.type(refinement.origin)
-    low, high = refinement.limits
-    if low < high:
-        xp.clip(floats, floats.dtype.type(low), floats.dtype.type(high), out=floats)
-    if mask is not None or ignore is not None or values.dtype.kind == "f":
-        xp.copyto(floats, np.nan, where=~usable(xp, values, mask, ignore, ()))
-    return floats.astype(np.float32, copy=False)
+    """New floats, with NaN for those left out."""
+    floats = values.astype(np.float64 if origin else float_dtype(values.dtype))
+    if origin:
+        floats -= origin
+    xp.copyto(floats, np.nan, where=~usable(xp, values, mask, ignore, ()))
+    return floats

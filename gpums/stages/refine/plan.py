@@ -15,7 +15,7 @@ from gpums.stages.prepare.geometry import VoxelSize, free_axes, spatial_axes
 from gpums.stages.refine.judge import judge
 from gpums.stages.refine.neighbours import LIGHT, Neighbours
 from gpums.stages.refine.refinement import MAX_SIGMA, Refinement
-from gpums.stages.refine.shading import plan_shading
+from gpums.stages.refine.shading import Field, find_sheets, plan_shading
 from gpums.stages.refine.slopes import Slopes
 
 _MOST_SOURCES = 8  # that are sampled
@@ -24,7 +24,7 @@ _CLEAN = 6.5  # with more, smoothing costs more than it gains
 _VERY_NOISY = 2.0  # with less, light smoothing shows too little to judge by
 _SIGMA = {2: 2.8, 3: 2.3}  # at a contrast of 1, by the number of spatial axes
 _SIGMA_POWER = -0.6
-_LARGE = 0.05  # of the highest peak: the classes that decide the smoothing
+_LARGE = 0.03  # of the highest peak: the classes that decide the smoothing
 _BINS = 1024
 _DITHER = scattered(1 << 16, 1 << 8) % 256 / 256 - 0.5  # evenly spread, in no order
 
@@ -36,6 +36,7 @@ class Plan:
     samples: Sequence[Neighbours]
     refinement: Refinement
     judged_at: float = LIGHT  # the smoothing under which classes are judged
+    field: Field | None = None  # of the first sample
 
     @classmethod
     def of(cls, sources: Sequence[Voxels], spacing: VoxelSize) -> Self | None:
@@ -73,15 +74,18 @@ class Plan:
 
     def with_shading(self) -> Self:
         """If at least half of the samples have some."""
-        found = sorted(filter(None, map(plan_shading, self.samples)), key=lambda each: each.level)
+        sheets = [list(find_sheets(sample)) for sample in self.samples]
+        found = sorted(filter(None, map(plan_shading, self.samples, sheets)), key=lambda s: s.level)
         if 2 * len(found) < len(self.samples):
             return self
         shading = found[len(found) // 2]
+        fields = list(map(shading.field_among, sheets))
         refinement = replace(self.refinement, shading=shading)
         return replace(
             self,
-            samples=list(map(shading.removed_from, self.samples)),
+            samples=list(map(shading.removed_from, self.samples, fields)),
             refinement=refinement.saying("shading: removed a smooth field of uneven brightness"),
+            field=fields[0],
         )
 
     def with_smoothing(self, step: float | None = None) -> Self:
@@ -104,10 +108,9 @@ class Plan:
     def _flat_step(self) -> float:
         """The least between large phases or, if only one has a mode, most of its tail."""
         slopes = self.slopes
-        cells = [each.cell for each in judge(slopes, []).classes]
-        large = [cell for cell in cells if slopes.density[cell] > _LARGE * slopes.density.max()]
+        cells = [each.cell for each in judge(slopes, [], least=_LARGE).classes]
         if len(cells) > 1:
-            return float(np.diff(large if large[1:] else cells).min() * slopes.cell)
+            return float(np.diff(cells).min() * slopes.cell)
         ends = np.flatnonzero(slopes.counts)[[0, -1]]
         return float(0.75 * np.abs(ends - slopes.density.argmax()).max() * slopes.cell)
 

@@ -19,8 +19,8 @@ class Refinement:
     spatial: tuple[bool, ...] = ()  # for the last axes: whether voxels along each are neighbours
     planar: bool = False  # smoothing and rims stay within each slice
     origin: float = 0.0  # taken off every value, so that float32 can tell them apart
-    sigma: float = 0.0  # of the Gaussian, in voxels
-    limits: tuple[float, float] = (0.0, 0.0)  # values are clipped to these before smoothing
+    sigma: float = 0.0  # of the smoothing, in voxels
+    limits: tuple[float, float] | None = None  # values are clipped to these before smoothing
     shading: Shading | None = None
     rim_radius: int = 0
     rim_values: tuple[float, ...] = ()  # a value in each class that loses its rims
@@ -38,7 +38,7 @@ class Refinement:
         return replace(self, decisions=(*self.decisions, *lines))
 
     def check(self, classes: int) -> None:
-        numbers = [self.origin, *self.limits, *self.rim_values]
+        numbers = [self.origin, *(self.limits or ()), *self.rim_values]
         numbers += vars(self.shading).values() if self.shading else []
         sound = 0 <= self.sigma <= MAX_SIGMA and 0 <= self.rim_radius <= MAX_RIM_RADIUS
         sound &= sum(self.spatial) <= 3

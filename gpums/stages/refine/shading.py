@@ -5,7 +5,8 @@ mean shift draws to the densest sheet of flat voxels: each step is a fit with Ga
 the residuals, which narrow as it goes.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple
@@ -19,16 +20,16 @@ from gpums.stages.refine.neighbours import Neighbours, quantiles
 _DEGREE = 4  # across a slice; along Z it is 2
 _POWERS = sorted(((y, x) for y in range(_DEGREE + 1) for x in range(_DEGREE + 1 - y)), key=sum)
 _PARABOLA = 2 + 6  # the terms up to second order, with which the fit starts
-_POINTS = 4096
+_POINTS = 2048
 _FEWEST_POINTS = 100
 _FLAT_SHARE = 0.6
 _WIDE, _NARROW = 0.15, 0.06  # the first and the last kernel width, in contrasts
-_NARROWING = (0, 0, 0, 0, 0, 0.2, 0.4, 0.6, 0.8, 1, 1)  # at each step
+_NARROWING = (0, 0, 0, 0, 0, 0.3, 0.6, 1, 1)  # at each step
 _PARABOLA_STEPS = 3
 _SECOND_PHASE = 0.15  # the share of flat voxels that is worth a fit of its own
 _SLIGHT = 0.05  # in contrasts: a field that spreads less is left
 _CLEAR = 1.5  # and so is one that spreads less than this, relative to what it leaves
-_GAP = 3.5
+_GAP = 3.5  # peaks over a valley, among the values on a sheet
 _SHARPER = 0.2  # the entropy that a correction must remove
 _RIDGE = 1e-5
 MAX_GAIN = 4.0  # contrast is stretched by at most this
@@ -65,11 +66,10 @@ class Sheet(NamedTuple):
     """A field, and the flat voxels that lie on it."""
 
     field: Field
-    share: float  # of all flat voxels
     spread: float  # of the field among them
     residual: float  # and what it leaves
-    isolation: float  # their share among the flat voxels anywhere near the field
     width: float  # of the last kernel
+    contrast: float  # about the height of the image's strong edges
 
 
 @dataclass(frozen=True)
@@ -82,20 +82,16 @@ class Shading:
     level: float
     gain: float
 
-    def field_of(self, sample: Neighbours) -> Field | None:
-        if not sample.has_structure:
-            return None
-        fields = [sheet.field for sheet in find_sheets(sample)]
-        nearest = min(fields, key=lambda field: abs(field.level - self.level), default=None)
-        # Where the phase is absent, another must not be moved to its level.
-        if nearest is None or abs(nearest.level - self.level) > max(
-            nearest.high - nearest.low, 2 * _WIDE * contrast_of(sample)
-        ):
-            return None
-        return nearest.moved_to(self.level)
+    def field_among(self, sheets: Iterable[Sheet]) -> Field | None:
+        """Where the phase is absent, another must not be moved to its level."""
+        for sheet in sorted(sheets, key=lambda sheet: abs(sheet.field.level - self.level)):
+            _, low, high, level = sheet.field
+            if abs(level - self.level) <= max(high - low, 2 * _WIDE * sheet.contrast):
+                return sheet.field.moved_to(self.level)
+        return None
 
-    def removed_from(self, sample: Neighbours) -> Neighbours:
-        if (field := self.field_of(sample)) is None:
+    def removed_from(self, sample: Neighbours, field: Field | None) -> Neighbours:
+        if field is None:
             return sample
         return sample.with_patches(self.corrected(np, sample.patches, field.at(np, *sample.grid())))
 
@@ -110,14 +106,14 @@ class Shading:
         return values
 
 
-def plan_shading(sample: Neighbours) -> Shading | None:
+def plan_shading(sample: Neighbours, sheets: Iterable[Sheet]) -> Shading | None:
     """The correction that sharpens the sample's histogram most, if any does so clearly."""
-    best, chosen, contrast = _SHARPER, None, contrast_of(sample)
-    points = scattered(len(sample), min(len(sample), 2 * _POINTS))
-    values = sample.light[0][points]
-    for sheet in find_sheets(sample, _SLIGHT):
-        if sheet.spread < max(_SLIGHT * contrast, _CLEAR * sheet.residual):
+    best, chosen = _SHARPER, None
+    for sheet in sheets:
+        if sheet.spread < max(_SLIGHT * sheet.contrast, _CLEAR * sheet.residual):
             continue
+        points = scattered(len(sample), min(len(sample), 2 * _POINTS))
+        values = sample.light[0][points]
         level, field = sheet.field.level, sheet.field.at(np, *sample.places(points))
         # Light adds, or it multiplies what lies above zero or above the darkest phase.
         floors = [-sample.origin, *quantiles(values, 0.02)]
@@ -137,69 +133,61 @@ def _entropy(values: np.ndarray, width: float) -> float:
     return float(-shares @ np.log(np.maximum(shares, 1e-12)))
 
 
-def contrast_of(sample: Neighbours) -> float:
-    """About the height of the image's strong edges."""
-    return 3 * quantiles(sample.light[1], 0.98)[0]
-
-
-def _terms(places: np.ndarray) -> np.ndarray:
-    z = places[0]
-    y, x = (np.vander(along, _DEGREE + 1, increasing=True).T for along in places[-2:])
-    return np.array([z, z * z, *(y[i] * x[j] for i, j in _POWERS)])
-
-
-def find_sheets(sample: Neighbours, least: float = 0) -> Iterator[Sheet]:
-    """The fields of the one or two commonest phases.
-
-    A phase whose values spread by less than `least` contrasts is passed over.
-    """
-    raw, (smoothed, rough) = sample.at(sample.patches), sample.light
-    # Clipped voxels show no shading.
-    flat = np.flatnonzero(
-        (rough > 0) & (raw > raw.min(initial=np.inf)) & (raw < raw.max(initial=-np.inf))
+def _terms(places: np.ndarray, count: int | None) -> np.ndarray:
+    z, powers = places[0], [np.ones((2, places.shape[1]))]
+    for _ in range(_DEGREE):
+        powers.append(powers[-1] * places[1:])
+    return np.array(
+        [z, z * z, *(powers[i][0] * powers[j][1] for i, j in _POWERS[: count and count - 2])]
     )
-    if len(flat) < _FEWEST_POINTS:
+
+
+def find_sheets(sample: Neighbours) -> Iterator[Sheet]:
+    """The fields of the one or two commonest phases, unless their values hardly spread."""
+    if not sample.has_structure:
         return
-    typical, limit = quantiles(rough[flat], _FLAT_SHARE / 2, _FLAT_SHARE)
-    flat = flat[rough[flat] <= limit]
-    flat = flat[:: len(flat) // _POINTS + 1]
-    values, contrast = smoothed[flat].astype(float), contrast_of(sample)
-    noise = 2.2 * typical / np.sqrt(sample.ndim)
+    points = scattered(len(sample), min(len(sample), 2 * _POINTS))
+    raw, values, slopes = (each[points] for each in (sample.points, *sample.light))
+    shows = (slopes > 0) & (raw > raw.min()) & (raw < raw.max())  # clipped voxels show no shading
+    if np.count_nonzero(shows) < _FEWEST_POINTS:
+        return
+    typical, limit = quantiles(slopes[shows], _FLAT_SHARE / 2, _FLAT_SHARE)
+    contrast, noise = 3 * quantiles(slopes, 0.98)[0], 2.2 * typical / math.sqrt(sample.ndim)
     wide, narrow = (max(share * contrast, 2 * noise) for share in (_WIDE, _NARROW))
-    left, places, terms = np.ones(len(values), bool), sample.places(flat), None
-    trend, rough_field = _trend(sample, flat, places, wide)
-    values -= rough_field
+    flat = shows & (slopes <= limit)
+    places = sample.places(points[flat])
+    trend, tilt = _trend(sample, points[flat], places, wide)
+    values, left = values[flat] - tilt, np.ones(len(tilt), bool)
     for _ in range(2):
         if left.mean() < _SECOND_PHASE:
             return
-        ordered = np.sort(values[left])
-        first, stop = (
-            ordered.searchsorted(ordered - wide),
-            ordered.searchsorted(ordered + wide, "right"),
-        )
-        densest = (stop - first).argmax()
-        start = ordered[(first[densest] + stop[densest]) // 2]
-        offsets = values - start
+        offsets = values - (start := _densest(values[left], wide))
         left &= np.abs(offsets) > wide
-        if offsets[np.abs(offsets) < 2 * wide].std() < least * contrast and not trend.any():
+        if offsets[np.abs(offsets) < 2 * wide].std() < _SLIGHT * contrast and not trend.any():
             continue
-        terms = _terms(places) if terms is None else terms
-        coefficients, field = _drawn_to(offsets, terms, wide, narrow)
-        misses = np.abs(offsets - field)
-        on = misses < 2 * narrow
+        least = 0 if trend.any() else _SLIGHT * contrast / 3
+        if not (found := _drawn_to(offsets, places, wide, narrow, least)):
+            continue
+        coefficients, field = found
+        on = np.abs(offsets - field) < 2 * narrow
         left &= ~on
-        if on.sum() >= _FEWEST_POINTS and not _has_gap((offsets + rough_field)[on]):
-            residual, field = (offsets - field)[on].std(), (field + rough_field)[on]
+        if on.sum() >= _FEWEST_POINTS and not _has_gap((offsets + tilt)[on]):
+            residual, field = (offsets - field)[on].std(), (field + tilt)[on]
             coefficients[:_PARABOLA] += trend
-            found = Field(coefficients, field.min(), field.max(), start)
-            yield Sheet(
-                found.moved_to(start + field.mean()),
-                on.mean(),
-                field.std(),
-                residual,
-                on.sum() / np.count_nonzero(misses < 5 * narrow),
-                narrow,
+            moved = Field(coefficients, field.min(), field.max(), start).moved_to(
+                start + field.mean()
             )
+            yield Sheet(moved, field.std(), residual, narrow, contrast)
+
+
+def _densest(values: np.ndarray, reach: float) -> float:
+    ordered = np.sort(values[::4])
+    first, stop = (
+        ordered.searchsorted(ordered - reach),
+        ordered.searchsorted(ordered + reach, "right"),
+    )
+    densest = (stop - first).argmax()
+    return float(ordered[(first[densest] + stop[densest]) // 2])
 
 
 def _trend(
@@ -226,16 +214,22 @@ def _has_gap(values: np.ndarray) -> bool:
 
 
 def _drawn_to(
-    values: np.ndarray, terms: np.ndarray, wide: float, narrow: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients of the polynomial that mean shift reaches from 0, and its values."""
-    field = np.zeros(len(values))
+    values: np.ndarray, places: np.ndarray, wide: float, narrow: float, least: float
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The coefficients of the polynomial that mean shift reaches from 0, and its values.
+
+    None if a parabola spreads by less than `least`.
+    """
+    field, terms = np.zeros(len(values)), _terms(places, _PARABOLA)
     for step, progress in enumerate(_NARROWING):
+        if step == _PARABOLA_STEPS:
+            if field[np.abs(values - field) < 2 * wide].std() < least:
+                return None
+            terms = _terms(places, None)
         width = wide * (narrow / wide) ** progress
         weights = np.exp(-0.5 * np.minimum(np.abs(values - field) / width, 10) ** 2)
-        used = terms[:_PARABOLA] if step < _PARABOLA_STEPS else terms
-        weighted = used * weights
-        normal = weighted @ used.T + _RIDGE * weights.sum() * np.eye(len(used))
+        weighted = terms * weights
+        normal = weighted @ terms.T + _RIDGE * weights.sum() * np.eye(len(terms))
         coefficients = np.linalg.solve(normal, weighted @ values)
-        field = coefficients @ used
+        field = coefficients @ terms
     return coefficients, field

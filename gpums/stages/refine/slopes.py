@@ -13,13 +13,14 @@ import numpy as np
 
 from gpums.stages.grey.density import CELLS, LATTICE, find_peaks
 from gpums.stages.grey.inliers import SMALLEST_SHARE
-from gpums.stages.refine.neighbours import quantiles
+from gpums.stages.refine.neighbours import inlier_ends
 
 _STEPS, _OCTAVES = 4, 13  # slopes are counted in quarters of an octave, up to the whole range
 _COLUMNS = _STEPS * _OCTAVES
 _SLOPES = 2.0 ** ((np.arange(_COLUMNS) + 0.5) / _STEPS - _OCTAVES) * CELLS  # in cells a voxel
 _LOW_SHARE = 0.25
 FEW = 3  # voxels under the kernel, which show nothing
+_ROOM = 1 / 16  # of the range, beyond each end
 _FINEST = 2.5  # cells
 _PILE = 0.3  # a class with more than this share of its peak at the extreme value is clipped
 
@@ -41,7 +42,7 @@ class Slopes(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, slopes: np.ndarray, raw: np.ndarray) -> "Slopes":
-        low, high = quantiles(values, SMALLEST_SHARE, 1 - SMALLEST_SHARE)
+        low, high = inlier_ends(values)
         ends = [float(raw.min()), float(raw.max())]
         piles = [np.count_nonzero(raw == end) for end in ends]
         if (
@@ -49,11 +50,11 @@ class Slopes(NamedTuple):
             and len(rest := values[(raw > ends[0]) & (raw < ends[1])]) > len(raw) / 64
         ):
             # A fill value far from the data must not squeeze them into a few cells.
-            first, last = quantiles(rest, SMALLEST_SHARE, 1 - SMALLEST_SHARE)
+            first, last = inlier_ends(rest)
             low = first if first - low > 2 * (last - first) else low
             high = last if high - last > 2 * (last - first) else high
         span = high - low or float(np.ptp(values)) or 1.0
-        start, cell = low - span / 16, span * 9 / 8 / (CELLS - 1)
+        start, cell = low - span * _ROOM, span * (1 + 2 * _ROOM) / (CELLS - 1)
         rows = ((values - np.float32(start - 1.5 * cell)) / np.float32(cell)).clip(0, CELLS + 1)
         # A float's leading bits are its logarithm.
         columns = (slopes / np.float32(cell * CELLS)).view(np.int32) >> 21
@@ -95,6 +96,9 @@ class Slopes(NamedTuple):
             .astype(int)
             .tolist()
         )
+
+    def is_at_an_end(self, cell: int) -> bool:
+        return min(cell, CELLS - 1 - cell) < CELLS * _ROOM + 2 * self.sigma
 
     def pile_at(self, cell: int) -> float:
         """The share of the voxels that are clipped near a cell."""

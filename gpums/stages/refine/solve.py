@@ -37,15 +37,14 @@ def fit_in_context(sources: list[Voxels], options: Options, spacing: VoxelSize) 
         return _tracked(sources, options, spacing)
     numbers = range(math.prod(sources[0].fit_shape))
     found = [_fit([single_fit(s, number) for s in sources], options, spacing) for number in numbers]
-    if all(fit.range is None for fit, _ in found):
+    if all(fit.range is None for fit in found):
         raise nothing_usable(sources[0])
-    is_refined = any(refinement.decisions for _, refinement in found)
-    return [RefinedFit.of(fit, refinement) if is_refined else fit for fit, refinement in found]
+    if any(fit.refinement.decisions for fit in found):
+        return list(found)
+    return [fit.plain() for fit in found]
 
 
-def _fit(
-    sources: Sequence[Voxels], options: Options, spacing: VoxelSize
-) -> tuple[LevelFit, Refinement]:
+def _fit(sources: Sequence[Voxels], options: Options, spacing: VoxelSize) -> RefinedFit:
     dtype, may_smooth = sources[0].image.dtype.name, options.spatial_radius is None
     plan = Plan.of(sources, spacing)
     plan = plan.with_shading() if plan and options.background_radius is None else plan
@@ -54,14 +53,16 @@ def _fit(
         plan.histogram() if plan and plan.refinement.changes_values else summarise(sources)[0]
     )
     if not len(histogram.counts) or histogram.origin:
-        return fit_group(select_backend("cpu"), [histogram], options, dtype)[0], Refinement()
-    judged = judged_classes(histogram, plan and plan.slopes, options)
+        return RefinedFit.of(
+            fit_group(select_backend("cpu"), [histogram], options, dtype)[0], Refinement()
+        )
+    judged = judged_classes(histogram, plan, options)
     if plan and may_smooth and not plan.refinement.sigma:
         # Dim objects have no flat voxels, so only now is their contrast known.
         plan = plan.with_smoothing(_least_step(judged.classes, histogram))
         if plan.refinement.sigma:
             histogram = plan.histogram()
-            judged = judged_classes(histogram, plan.slopes, options)
+            judged = judged_classes(histogram, plan, options)
     is_changed = plan and plan.refinement.changes_values and options.n_classes is None
     if plan and is_changed and np.ptp(judged.classes.modes) <= _FAINTEST * plan.noise:
         plan, (histogram,) = None, summarise(sources)
@@ -77,7 +78,9 @@ def _fit(
     refinement = refinement.saying(*judged.decisions)
     if plan and 2 < len(fit.modes) <= MAX_CLASSES:
         refinement = plan_rims(plan.samples, refinement, fit, plan.slopes)
-    return fit, refinement
+    return replace(
+        RefinedFit.of(fit, refinement), field=plan.field if plan and len(sources) == 1 else None
+    )
 
 
 def _least_step(classes: Classes, histogram: Histogram) -> float:
@@ -99,7 +102,7 @@ def _tracked(sources: list[Voxels], options: Options, spacing: VoxelSize) -> lis
         plan = Plan.of(parts, spacing) if options.spatial_radius is None else None
         refinement = plan.with_smoothing().refinement if plan else Refinement()
         # Other fits have other values.
-        refinements += [replace(refinement, limits=(0.0, 0.0))] * size
+        refinements += [replace(refinement, limits=None)] * size
     if not any(refinement.sigma for refinement in refinements):
         return fit_levels(sources, options)
     blank = [RefinedFit.of(LevelFit.from_thresholds([]), each) for each in refinements]
