@@ -1,117 +1,99 @@
-"""Score the default rule on labelled images, beside multi-Otsu, as Markdown tables.
+"""Score the default classes on labelled images, beside multi-Otsu, as a Markdown table.
 
-    python -m benchmarks.accuracy LEVEL_COUNTS.npz
+    python -m benchmarks.accuracy FOLDER    FOLDER holds SET/ITEM.npz, with `image` and `truth`
+    python -m benchmarks.accuracy           generated scans
 
-Each entry of the file is named SET/IMAGE. It has a row for each grey level: the level, then the
-voxels of each true class that have it.
+`truth` numbers the classes from 1, and is 0 where a voxel is not scored. Scores are averaged within
+a set and then over sets. Multi-Otsu is favoured: it knows the number of classes, and sees only the
+scored voxels.
 """
 
 import argparse
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from unittest import mock
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from skimage.filters import threshold_multiotsu
 
 import gpums
-from gpums.backend import select_backend
-from gpums.stages.grey import overlap, phases, placement
-from gpums.stages.grey.auto import find_classes
+from benchmarks.scans import scans
 
-Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # levels, counts by true class -> classes
-Sets = dict[str, list[np.ndarray]]
+Item = tuple[str, np.ndarray, np.ndarray]  # SET/ITEM, image, truth
 
-# Each constant, and the value at which it would have no effect.
-CONSTANTS = {
-    phases: {"DEEP": 1},
-    overlap: {"SHALLOW": 1, "SLIGHT": 0, "SLACK": 0, "SHARP": 0, "EXPLAINED": 0, "EDGE_RATIO": 0},
-    placement: {"FLOOR": 1, "LEAN": 0},
+_BLUNDER = 0.15  # below multi-Otsu
+
+
+def adjusted_rand_index(labels: np.ndarray, truth: np.ndarray) -> float:
+    """Of the voxels whose truth is not 0."""
+    found, true = labels[truth > 0].astype(int), truth[truth > 0].astype(int)
+    tables = np.bincount(found * (true.max() + 1) + true), np.bincount(found), np.bincount(true)
+    both, ours, theirs = (float(sizes @ (sizes - 1.0)) for sizes in tables)
+    chance = ours * theirs / (len(true) * (len(true) - 1.0))
+    return (both - chance) / ((ours + theirs) / 2 - chance)
+
+
+def multi_otsu(image: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    values = image[truth > 0].astype(np.float32)
+    return np.digitize(image, threshold_multiotsu(values, int(truth.max()), nbins=128))
+
+
+def best_for_each_level(image: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each of 256 grey levels gets its commonest true class."""
+    scored, classes = truth > 0, int(truth.max())
+    levels = np.interp(image, [image[scored].min(), image[scored].max()], [0, 255]).astype(int)
+    counts = np.bincount(levels[scored] * classes + truth[scored] - 1, minlength=256 * classes)
+    return counts.reshape(256, classes).argmax(1)[levels]
+
+
+METHODS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "gpums": lambda image, _: np.asarray(gpums.segment(image).labels),
+    "`context=False`": lambda image, _: np.asarray(gpums.segment(image, context=False).labels),
+    "multi-Otsu, given K": multi_otsu,
+    "best for each level": best_for_each_level,
 }
 
 
-def ours(levels: np.ndarray, truth: np.ndarray, n_classes: int | None = None) -> np.ndarray:
-    found = find_classes(select_backend("cpu"), levels, truth.sum(1), gpums.CCA(), n_classes)
-    return found.thresholds.searchsorted(levels)
+def is_stable(image: np.ndarray) -> bool:
+    """Whether the number of classes survives a flip, a crop of a tenth and a little noise."""
+    crop = tuple(slice(length // 20, length - length // 20) for length in image.shape)
+    noise = np.random.default_rng(0).normal(0, image.std() / 50, image.shape) * (image != 0)
+    changed = image, image[::-1], image[crop], (image + noise).astype(np.float32)
+    return len({gpums.fit(each).n_classes for each in changed}) == 1
 
 
-def multi_otsu(levels: np.ndarray, truth: np.ndarray, n_classes: int) -> np.ndarray:
-    width = int(levels[-1] - levels[0]) + 1
-    edges = levels[0] - 0.5 + np.linspace(0, width, min(width, 256) + 1)
-    shares = np.histogram(levels, edges, weights=truth.sum(1) / truth.sum())[0]
-    histogram = shares, (edges[:-1] + edges[1:]) / 2
-    return threshold_multiotsu(hist=histogram, classes=n_classes).searchsorted(levels)
+def labelled(folder: Path) -> Iterator[Item]:
+    for path in sorted(folder.glob("*/*.npz")):
+        with np.load(path) as item:
+            yield f"{path.parent.name}/{path.stem}", item["image"], item["truth"]
 
 
-RULES: dict[str, Rule] = {
-    "gpums": ours,
-    "gpums, given K": lambda levels, truth: ours(levels, truth, truth.shape[1]),
-    "Otsu": lambda levels, truth: multi_otsu(levels, truth, 2),
-    "multi-Otsu, 3": lambda levels, truth: multi_otsu(levels, truth, 3),
-    "multi-Otsu, given K": lambda levels, truth: multi_otsu(levels, truth, truth.shape[1]),
-    "best class for each level": lambda levels, truth: truth.argmax(1),
-}
-
-
-def scores(rule: Rule, image: np.ndarray) -> tuple[float, float, bool]:
-    """The adjusted Rand index, Dice over the true classes, and whether the count is right."""
-    truth = image[:, 1:].astype(np.int64)
-    classes = rule(image[:, 0].astype(float), truth)
-    overlap = np.array([truth[classes == k].sum(0) for k in np.unique(classes)], float)
-    found, true = overlap.sum(1), overlap.sum(0)
-
-    def pairs(sizes: np.ndarray) -> float:
-        return float((sizes * (sizes - 1)).sum())
-
-    expected = pairs(found) * pairs(true) / pairs(true.sum())
-    rand = (pairs(overlap) - expected) / ((pairs(found) + pairs(true)) / 2 - expected)
-    dice = 2 * overlap / np.add.outer(found, true)
-    matched = dice[linear_sum_assignment(dice, maximize=True)]
-    return rand, matched.sum() / len(true), len(found) == len(true)
-
-
-def by_set(rule: Rule, sets: Sets) -> np.ndarray:
-    return np.array([np.mean([scores(rule, x) for x in images], 0) for images in sets.values()])
-
-
-def variants(sets: Sets) -> Iterator[np.ndarray]:
-    """The Rand index of each set with the constants as they are, then each halved and doubled."""
-    yield by_set(ours, sets)[:, 0]
-    for module, constants in CONSTANTS.items():
-        for name, neutral in constants.items():
-            for factor in (0.5, 2):
-                value = neutral + factor * (getattr(module, name) - neutral)
-                with mock.patch.object(module, name, value):
-                    yield by_set(ours, sets)[:, 0]
-
-
-def line(*cells: object) -> str:
-    return "| " + " | ".join(f"{x:.3f}" if isinstance(x, float) else str(x) for x in cells) + " |"
+def report(items: Iterable[Item]) -> Iterator[str]:
+    sets, stable = defaultdict(list), []
+    for name, image, truth in items:
+        scores = [adjusted_rand_index(label(image, truth), truth) for label in METHODS.values()]
+        sets[name.split("/")[0]].append(scores)
+        stable.append(is_stable(image))
+    means = {name: np.mean(scores, 0) for name, scores in sets.items()}
+    yield f"| ARI | {' | '.join(METHODS)} |\n|---|{'--:|' * len(METHODS)}"
+    for name, row in (*means.items(), ("mean", np.mean(list(means.values()), 0))):
+        yield f"| {name} | {' | '.join(f'{score:.2f}' for score in row)} |"
+    every = np.concatenate(list(sets.values()))
+    yield (
+        f"\n{np.sum(every[:, 0] < every[:, 2] - _BLUNDER)} of {len(every)} images are over "
+        f"{_BLUNDER} below multi-Otsu. The number of classes is stable on {np.mean(stable):.0%}."
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("level_counts")
-    sets: Sets = defaultdict(list)
-    for name, image in np.load(parser.parse_args().level_counts).items():
-        sets[name.partition("/")[0]].append(image)
-    results = {name: by_set(rule, sets) for name, rule in RULES.items()}
-
-    print(line("Rule", "ARI", "Dice", "Count right"), "|---|--:|--:|--:|", sep="\n")
-    for name, result in results.items():
-        rand, dice, right = result.mean(0)
-        print(line(name, rand, dice, f"{right:.0%}"))
-
-    tried = np.array(list(variants(sets)))
-    held_out = [tried[(tried.sum(1) - column).argmax(), k] for k, column in enumerate(tried.T)]
-    columns = {name: result[:, 0] for name, result in results.items()} | {"left out": held_out}
-    print("", line("ARI", "Images", *columns), "|---" + "|--:" * (len(columns) + 1) + "|", sep="\n")
-    for k, (name, images) in enumerate(sets.items()):
-        print(line(name, len(images), *(column[k] for column in columns.values())))
-    means = tried.mean(1)
-    print(f"\nMean ARI with the constants chosen on the other sets: {np.mean(held_out):.3f}")
-    print(f"With any one constant halved or doubled: {means.min():.3f} to {means.max():.3f}")
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", type=Path, nargs="?")
+    folder = parser.parse_args().folder
+    if folder and not any(folder.glob("*/*.npz")):
+        parser.error(f"{folder} holds no SET/ITEM.npz")
+    warnings.simplefilter("ignore", gpums.GpumsWarning)
+    print(*report(labelled(folder) if folder else scans(0)), sep="\n")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ class Run:
                     fitted = Model.from_dict(saved) if saved else job.fitted
                     result = Result.of(scan, settings, notes, fitted)
                 if draft:
-                    draft.keep("model", result.model.to_dict())
+                    draft.keep("model", result.fitted.to_dict())
                 with phase(f"writing {target}"):
                     record = result.write(output, self.written)
             if scan.image.no_volumes and (scan.image.spacing or scan.image.calibration_fault):

@@ -48,12 +48,13 @@ class Result:
     """
 
     labels: Array
-    model: Model
+    fitted: Model  # see `model`
     scan: Scan
     scan_labels: Array  # `labels`, with the scan's axes
     settings: Settings
     notes: list[str]
     devices: set[str] = field(default_factory=set)
+    is_counted: bool = True  # or else the counts of `fitted` wait for a pass over the labels
     _rows: list[Row] | None = field(default=None, init=False)
     _overview: Overview | None = field(default=None, init=False)
 
@@ -63,6 +64,7 @@ class Result:
     ) -> Self:
         """Segment a scan. `fitted` is the model that an earlier fit of it gave."""
         with devices_used() as devices:
+            is_counted = fitted is None or not fitted.estimates_counts
             if model := fitted or settings.given_model():
                 model, scan = (model, scan) if fitted else match(model, scan)
                 device, spacing = (
@@ -78,11 +80,23 @@ class Result:
                 )
             else:
                 model, (prepared,) = fit_uncounted([scan], settings)
-                model, labels = model.labelled(prepared)
-        return cls(scan.restored(labels), model, scan, labels, settings, notes, set(devices))
+                # Lazy labels are made once: on their way to a file, they are counted too.
+                waits = prepared.is_lazy and all(scan.axes[a] in TABLE_AXES for a in model.fit_axes)
+                model, labels = model.labelled(prepared, count=not waits)
+                is_counted = not (waits and model.estimates_counts)
+        return cls(
+            scan.restored(labels), model, scan, labels, settings, notes, set(devices), is_counted
+        )
+
+    @property
+    def model(self) -> Model:
+        """The model that gave the labels. For lazy ones, its exact counts can take a pass."""
+        if not self.is_counted:
+            self.rows()
+        return self.fitted
 
     def __repr__(self) -> str:
-        return f"Result(labels: {self.labels.dtype} {self.labels.shape}, model={self.model!r})"
+        return f"Result(labels: {self.labels.dtype} {self.labels.shape}, model={self.fitted!r})"
 
     @property
     def image(self) -> Image:
@@ -95,7 +109,7 @@ class Result:
 
     @property
     def fit_letters(self) -> str:
-        return "".join(self.scan.axes[axis] for axis in self.model.fit_axes)
+        return "".join(self.scan.axes[axis] for axis in self.fitted.fit_axes)
 
     def table(self) -> dict[str, np.ndarray]:
         """The class table as a dict of columns: a row for each time point, channel and class."""
@@ -120,7 +134,7 @@ class Result:
                 return None
             replace(labels, counts=None).each_block(labels.block_shape, _nothing, None)
             self._overview = labels.overview
-        return surrounded(self._overview.labels, self.model.n_classes) if self._overview else None
+        return surrounded(self._overview.labels, self.fitted.n_classes) if self._overview else None
 
     @property
     def has_overview(self) -> bool:
@@ -154,7 +168,9 @@ class Result:
         written.check(output, self.scan)
         # An array cannot be told from another, so its unfinished output is never resumed.
         state = state_of(self.files) if self.image.files else os.urandom(8).hex()
-        job = {"input": state, "settings": digest([self.model.to_dict(), written.flags()])}
+        uncounted = self.fitted.to_dict()
+        uncounted["fits"] = [fit | {"counts": None} for fit in uncounted["fits"]]
+        job = {"input": state, "settings": digest([uncounted, written.flags()])}
         with output.opened(job, self.files, restart=not self.image.files):
             self.write(output, written)
 
@@ -168,9 +184,9 @@ class Result:
         """`save`, to an output that is open. Gives the record that went with the labels."""
         labels = self._for_writing()
         if written.select is not None:
-            labels = with_selection(labels, written.select, self.model, self.fit_letters)
+            labels = with_selection(labels, written.select, self.fitted, self.fit_letters)
         elif written.values == "modes":
-            labels = with_modes(labels, self.scan.data.dtype, self.model, self.fit_letters)
+            labels = with_modes(labels, self.scan.data.dtype, self.fitted, self.fit_letters)
 
         def describe() -> Record:
             self._rows = self._rows or self._rows_of(labels)
@@ -186,7 +202,7 @@ class Result:
                 "no_volumes": self.image.no_volumes,
                 "slice_scales": self.image.slice_scales,
                 "sheared": self.image.sheared,
-                "model": self.model.to_dict(),
+                "model": self.fitted.to_dict(),
             }
 
         with devices_used() as devices:  # lazy labels are made only now
@@ -206,7 +222,7 @@ class Result:
         write_report(
             path,
             self.scan,
-            self.model,
+            self.fitted,
             shown,
             self.rows(),
             self.notes,
@@ -224,7 +240,7 @@ class Result:
         scan = self.scan
         named = {"axes": scan.axes, "spacing": scan.image.spacing} if scan.is_named else {}
         return plot_scene(
-            Scene.of(scan.data, self.model, labels=self.scan_labels, mask=scan.mask, **named)  # type: ignore[arg-type]
+            Scene.of(scan.data, self.fitted, labels=self.scan_labels, mask=scan.mask, **named)  # type: ignore[arg-type]
         )
 
     def _repr_png_(self) -> bytes:
@@ -245,9 +261,9 @@ class Result:
         """The labels on the host, set to be counted as they pass unless the counts are known."""
         scan, axes = self.scan, self.scan.label_axes
         data = align_axes(self.scan_labels, scan.axes.replace("S", ""), axes)
-        labels = Labels(on_host(data), axes, scan.image, self.model.n_classes)
+        labels = Labels(on_host(data), axes, scan.image, self.fitted.n_classes)
         sizes = {axis: size for axis, size in labels.sizes.items() if size > 1}
-        has_envelope = any(isinstance(step, Envelope) for step in self.model.preparation)
+        has_envelope = any(isinstance(step, Envelope) for step in self.fitted.preparation)
         if "".join(sorted(sizes)) in ("XY", "XYZ") and not has_envelope:
             space = sorted(sizes, reverse=True)
             steps = zip(space, thinning_steps(tuple(sizes[axis] for axis in space)), strict=True)
@@ -255,19 +271,24 @@ class Result:
         along = "".join(axis for axis in TABLE_AXES if scan.sizes.get(axis, 1) > 1)
         along += "Z" if scan.image.slice_volumes and "Z" in axes else ""
         fitted = (
-            self.settings.finds_classes and fitted_counts(self.model, self.fit_letters)[1] == along
+            self.settings.finds_classes and fitted_counts(self.fitted, self.fit_letters)[1] == along
         )
-        if fitted or self._rows:
+        if (fitted and self.is_counted) or self._rows:
             return labels
         counts = np.zeros((*(scan.sizes[axis] for axis in along), labels.n_classes + 1), np.int64)
         return replace(labels, counts=counts, count_axes=along)
 
     def _rows_of(self, labels: Labels) -> list[Row]:
-        counts, axes = fitted_counts(self.model, self.fit_letters)
+        counts, axes = fitted_counts(self.fitted, self.fit_letters)
         if labels.counts is not None:
             counts, axes = labels.counts[..., 1:], labels.count_axes
+            if not self.is_counted and set(self.fit_letters) <= {*axes, *TABLE_AXES}:
+                letters = "".join(axis for axis in self.fit_letters if axis in axes)
+                by_fit = np.einsum(f"{axes}K->{letters}K", labels.counts)
+                self.fitted = self.fitted.with_counts(by_fit.reshape(len(self.fitted.fits), -1))
+            self.is_counted = True
         own = self.settings.finds_classes
-        return class_rows(self.model, self.fit_letters, counts, axes, self.image, own)
+        return class_rows(self.fitted, self.fit_letters, counts, axes, self.image, own)
 
 
 @dataclass(frozen=True)

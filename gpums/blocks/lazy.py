@@ -408,5 +408,5 @@ def _overlaps(edges: list[int], start: int, length: int) -> Iterator[tuple[int, 
         yield chunk, slice(first - start, stop - start), slice(first - own, stop - own)
 
 
-def _cut_chunk(pieces: list[tuple[object, Box]], chunk: MemoryArray) -> list[object]:
+def _cut_chunk(pieces: Sequence[tuple[object, Box]], chunk: MemoryArray) -> list[object]:
     return [(target, np.array(to_host(chunk[source]))) for target, source in pieces]

@@ -281,19 +281,26 @@ class Model:
             return voxels.image
         return Labelling(self.fits, voxels).values()
 
-    def counted(self, sources: Sequence[Voxels]) -> "Model":
-        """With exact counts of the prepared `sources`, where the fit could only estimate them."""
-        if not needs_labelling(self.fits):
-            return self
-        return self.with_counts(
-            np.sum([Labelling(self.fits, s, True).counts() for s in sources], 0)
-        )
+    @property
+    def estimates_counts(self) -> bool:
+        """Whether a fit alone can only estimate the `counts`, as neighbours decide the labels."""
+        return needs_labelling(self.fits)
 
-    def labelled(self, voxels: Voxels) -> tuple["Model", Array]:
-        """`counted` and `label` together, which for an image in memory is one pass."""
-        if not needs_labelling(self.fits):
+    def counted(self, sources: Sequence[Voxels]) -> "Model":
+        """With exact counts of the prepared `sources` that it was fitted on."""
+        if not self.estimates_counts:
+            return self
+        counts = [Labelling(self.fits, source, True).counts() for source in sources]
+        return self.with_counts(np.sum(counts, 0))
+
+    def labelled(self, voxels: Voxels, count: bool) -> tuple["Model", Array]:
+        """`label` for the fitted voxels, with `counted` in the same pass if they are in memory."""
+        if not self.estimates_counts:
             return self, self.label(voxels)
-        labels, counts = Labelling(self.fits, voxels, True).labels_and_counts()
+        labelling = Labelling(self.fits, voxels, True)
+        if not count:
+            return self, labelling.labels()
+        labels, counts = labelling.labels_and_counts()
         return self.with_counts(counts), labels
 
     def with_counts(self, counts: np.ndarray) -> "Model":

@@ -25,7 +25,7 @@ class Refine(Device):
             return out
         values = smoothing.as_floats(np, values)
         has_missing = np.isnan(values).any()
-        for axis in (axis for axis in (1, 2, 3) if values.shape[axis] > 1):
+        for axis in (1, 2, 3)[values.shape[1] == 1 :]:
             centre, values = values.swapaxes(0, axis), values * weights[0]
             for distance, weight in enumerate(weights[1:], 1):
                 after, before = centre.copy("K"), centre.copy("K")

@@ -26,7 +26,7 @@ class Refine(Device):
         """See `Backend`."""
         values, weights = smoothing.as_floats(self.xp, values), smoothing.weights
         shape, table = values.shape, self.asarray(weights)
-        for axis in (axis for axis in (1, 2, 3) if shape[axis] > 1):
+        for axis in (1, 2, 3)[shape[1] == 1 :]:
             out = self.xp.empty(shape, np.float32)
             sizes = map(np.int32, (len(weights) - 1, shape[-1], shape[axis]))
             stride = np.int64(math.prod(shape[axis + 1 :]))

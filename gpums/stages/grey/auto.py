@@ -8,7 +8,6 @@ from gpums.method.bandwidth import CCA, Bandwidth, choose_bandwidths
 from gpums.stages.grey.class_count import merged, split
 from gpums.stages.grey.classes import Classes
 from gpums.stages.grey.density import Density
-from gpums.stages.grey.edges import without_edges
 from gpums.stages.grey.inliers import SMALLEST_SHARE, Inliers, find_inliers
 from gpums.stages.grey.phases import find_phases
 from gpums.stages.grey.placement import boundaries
@@ -52,8 +51,6 @@ def find_classes(
     if len(set(stops)) < len(stops):
         filled = np.flatnonzero(np.diff(stops))
         centres, cuts = centres[filled], cuts[filled[:-1]]
-    if len((sharp := without_edges(x, counts, centres, cuts))[0]) >= (n_classes or 1):
-        centres, cuts = sharp
     if n_classes is not None and n_classes < len(centres):
         centres, cuts = merged(x, counts, centres, cuts, n_classes)
     elif n_classes is not None and n_classes > len(centres):

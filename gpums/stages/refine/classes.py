@@ -1,5 +1,6 @@
 """From a histogram and the slopes of a sample to classes and their boundaries."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,11 +14,17 @@ from gpums.stages.grey.histogram import Histogram
 from gpums.stages.grey.inliers import SMALLEST_SHARE, find_inliers, is_labelled
 from gpums.stages.grey.placement import boundaries
 from gpums.stages.options import Options
-from gpums.stages.refine.judge import Candidate, is_one_mixture, judge, proposals, ridge_shifts
+from gpums.stages.refine.candidates import LARGE, Candidate, of_histogram, with_flat_modes
+from gpums.stages.refine.judge import judge
 from gpums.stages.refine.neighbours import quantiles
 from gpums.stages.refine.plan import Plan
+from gpums.stages.refine.slopes import Slopes
 
 _FAINT = 0.3  # of the step from air to solid
+_EDGES = 3.2  # strong slopes over usual ones: at most 2.8 in noise and in smooth texture
+_UNEVEN = 0.12  # how far from a half the share of each of two like phases may be
+_RIDGE = 0.06, 0.6  # how far beyond a class's mode its ridges lie, relative to its contrast
+_CLIFF = 0.4  # the density there over that at the mode; less is a tail
 
 
 class Judged(NamedTuple):
@@ -35,12 +42,13 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
     if not plan or not isinstance(options.bandwidth, CCA) or is_labelled(levels, counts):
         return Judged(proposed(wanted))
     found, slopes = proposed(None), plan.slopes
-    kept, runner_up = judge(slopes, proposals(slopes, found, levels, counts), wanted)
+    candidates = with_flat_modes(slopes, of_histogram(slopes, found, levels, counts))
+    kept, runner_up = judge(slopes, candidates, wanted)
     if len(kept) > max(wanted or 0, 2) and _is_shaded_air(kept, plan):
         kept, runner_up = [kept[1], *kept[2:]], len(kept)
-    if wanted in (None, 2) and is_one_mixture(slopes, kept):
-        dark, cut, bright = slopes.halves()
-        halves = found._replace(modes=np.array([dark, bright]), thresholds=np.array([cut]))
+    if wanted in (None, 2) and _is_one_mixture(slopes, kept):
+        modes, cuts = slopes.halves()
+        halves = found._replace(modes=modes, thresholds=cuts)
         return Judged(halves, ("classes: two share one peak, so it is cut where they differ most",))
     if wanted and len(kept) != wanted:
         return Judged(proposed(wanted))
@@ -55,7 +63,7 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
     if not np.array_equal(modes, found.modes):
         modes = modes.clip(levels[0], levels[-1])
         cuts = _boundaries(levels, counts, modes)
-    modes = modes + (shifts := ridge_shifts(slopes, modes))
+    modes = modes + (shifts := _ridge_shifts(slopes, modes))
     cuts = np.where(shifts[1:] + shifts[:-1], (modes[1:] + modes[:-1]) / 2, cuts)
     found = found._replace(modes=modes, thresholds=cuts)
     return Judged(found, tuple(lines))
@@ -74,6 +82,31 @@ def _is_shaded_air(classes: Sequence[Candidate], plan: Plan) -> bool:
     radii = np.hypot(*sample.places(np.arange(len(sample)))[1:])
     outer, inner = (radii[np.abs(sample.light[0] - at) < (pores - air) / 4] for at in (air, pores))
     return len(outer) * len(inner) > 0 and quantiles(outer, 0.2)[0] > quantiles(inner, 0.8)[0]
+
+
+def _is_one_mixture(slopes: Slopes, classes: Sequence[Candidate]) -> bool:
+    """Whether two phases of like size share one peak, whose shoulders are only their fringes."""
+    has_edges = slopes.strong > _EDGES * slopes.usual
+    if len(slopes.modes) > 1 or not has_edges or any(each.share < LARGE for each in classes):
+        return False
+    (cut,) = slopes.cells(slopes.halves()[1])
+    return abs(slopes.share(0, cut + 1) - 0.5) < _UNEVEN
+
+
+def _ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
+    """How far beyond their modes the outer classes' true values lie.
+
+    Blur keeps most voxels of thin objects from their true value, but not their flat ridges.
+    """
+    shifts, cells = np.zeros(len(modes)), slopes.cells(modes)
+    for end, inner in ((0, 1), (-1, -2))[: 2 * (len(modes) > 1)]:
+        own, gap = cells[end], cells[end] - cells[inner] or math.inf
+        ridges = [cell for cell in slopes.modes if (cell - own) / gap > -0.5]
+        if len(ridges) == 1 and _RIDGE[0] < (ridges[0] - own) / gap < _RIDGE[1]:
+            is_cliff = slopes.density[ridges[0]] > _CLIFF * slopes.density[own]
+            if is_cliff and not slopes.pile_at(ridges[0]):
+                shifts[end] = (ridges[0] - own) * slopes.cell
+    return shifts
 
 
 def _boundaries(levels: np.ndarray, counts: np.ndarray, modes: np.ndarray) -> np.ndarray:

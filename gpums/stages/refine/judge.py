@@ -1,53 +1,31 @@
-"""From proposed classes to those that the neighbourhood bears out.
+"""From candidates to the classes that the neighbourhood bears out.
 
 A phase has an interior, where slopes are lower than on its edges. An edge, a fringe or a patch of
 shading has not. Evidence is scaled so that 1 is just enough, and the weakest class goes first.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
-from gpums.stages.grey.classes import Classes
-from gpums.stages.grey.density import CELLS, LATTICE
-from gpums.stages.grey.inliers import FEWEST_VOXELS
-from gpums.stages.grey.phases import DEEP
+from gpums.stages.grey.density import CELLS
+from gpums.stages.refine.candidates import LARGE, Candidate
 from gpums.stages.refine.slopes import FEW, Slopes
 
 # The slope on a boundary over that inside a class:
-_FLAT = 4.0  # the same, with the slope of noise taken off both
-_INTERIOR = 1.4  # on a phase's steeper side
-_EDGE = 1.25  # on the flatter side of any boundary
-_BOTH_SIDES = 1.08  # on each side of a phase that lies between two others
-# The slope on a boundary over that of the image's strong edges:
-_FAINT = 0.06
-_VALLEY = 2.5  # peak over valley in the histogram, for a large class; a small one needs DEEP
-_AS_STEEP = 0.3
-_SMALL = 0.003
-_NOISIER = 1.15  # the slope of noise differs by this much between phases
-_PILE = 0.005
+_EDGE = 1.25  # for any boundary, on its flatter side
+_INTERIOR = 1.4  # for a class, on its steeper side
+_FLAT = 4.0  # the same without the slope of noise, which tells a phase from objects that vary
+_NOISIER = 1.15  # that slope differs by this much between phases
+_BETWEEN = 1.08  # on both sides of a class between two others
+_CLEARLY_BETWEEN = 1.45, 2.2  # if only flat voxels propose it; and so that it need not be _FLAT
+# The slope on a boundary over that of other edges:
+_FAINT = 0.06  # of the image's strong ones
+_FRINGE = 0.3  # of the steepest boundary
+_SMALL, _PILE = 0.003, 0.005  # the least share of a class in a tail, and of a clipped one
 _EXPLAINED = 0.15  # the share of the variance that stands in for an interior
 _LONGER = 3.0  # a class is no rim if one of its boundaries is this much longer than the other
-_LARGE = 0.08  # a distinct peak with this share is a class, however finely it is scattered
-_CLIFF = 0.4  # the density there over that at the mode; less is a tail
-_RIDGE = 0.06, 0.6  # how far beyond a class's mode its ridges lie, relative to its contrast
-_EDGES = 3.2  # strong slopes over usual ones: at most 2.8 in noise and in smooth texture
-_UNEVEN = 0.12
 _CLOSE = 1.25
-
-
-class Candidate(NamedTuple):
-    value: float
-    cell: int
-    in_histogram: bool  # or else only among the flat voxels
-    apart: tuple[float, float] = (
-        0,
-        0,
-    )  # the evidence from the valley on each side, in the histogram
-    share: float = 0
 
 
 class Verdict(NamedTuple):
@@ -55,18 +33,14 @@ class Verdict(NamedTuple):
     runner_up: int | None  # another number of classes with nearly as much evidence
 
 
-def judge(
-    slopes: Slopes, proposed: Sequence[Candidate], n_classes: int | None = None, least: float = 0
-) -> Verdict:
-    """With `n_classes`, a close call goes that way.
-
-    Modes of the flat voxels are candidates too, from a height of `least` times the highest.
-    """
-    classes, runner_up = _candidates(slopes, proposed, least * slopes.density.max()), None
+def judge(slopes: Slopes, candidates: Sequence[Candidate], n_classes: int | None = None) -> Verdict:
+    """With `n_classes`, a close call goes that way."""
+    classes, runner_up = list(candidates), None
     while len(classes) > 1:
         # What only the flat voxels proposed goes first.
         evidence, weakest = min(
-            _evidence(slopes, classes), key=lambda e: (e[0] >= 1 or classes[e[1]].in_histogram, e)
+            _Case(slopes, classes).evidence(),
+            key=lambda each: (each[0] >= 1 or classes[each[1]].share > 0, each),
         )
         is_close = 1 / _CLOSE < evidence < _CLOSE
         if len(classes) <= n_classes if is_close and n_classes else evidence >= 1:
@@ -76,117 +50,82 @@ def judge(
     return Verdict(classes, runner_up)
 
 
-def is_one_mixture(slopes: Slopes, classes: Sequence[Candidate]) -> bool:
-    """Whether two phases of like size share one peak, whose shoulders are only their fringes."""
-    if len(slopes.modes()) > 1 or slopes.strong < _EDGES * slopes.usual:
-        return False
-    if any(each.share < _LARGE for each in classes):
-        return False
-    _, cut, _ = slopes.cells(slopes.halves())
-    return bool(abs(slopes.counts[: cut + 1].sum() / slopes.counts.sum() - 0.5) < _UNEVEN)
+class _Case:
+    """The evidence for one set of classes."""
 
+    def __init__(self, slopes: Slopes, classes: list[Candidate]) -> None:
+        self.slopes, self.classes, self.last = slopes, classes, len(classes) - 1
+        self.cells = cells = [each.cell for each in classes]
+        self.edges = [0, *((dark + bright) // 2 for dark, bright in pairwise(cells)), CELLS]
+        self.shares = [slopes.share(*pair) for pair in pairwise(self.edges)]
+        self.inside: list[float] = slopes.low[cells].tolist()
+        self.steep = [slopes.steepest(*pair) for pair in pairwise(cells)]
+        self.piles = list(map(slopes.pile_at, cells))
 
-def ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
-    """How far beyond their modes the outer classes' true values lie.
+    def evidence(self) -> Iterator[tuple[float, int]]:
+        """For each boundary and each class, with the class that would go for the lack of it."""
+        yield from map(self._boundary, range(self.last))
+        for k, own in enumerate(self.classes):
+            if own.share and self.slopes.density[own.cell] <= 2 * FEW:
+                continue  # the sample cannot tell
+            if 0 < k < self.last:
+                yield self._middle(k)
+            elif self.last > 1 or not (own.share or self.shares[k] > LARGE):
+                yield self._outer(k), k
 
-    Blur keeps most voxels of thin objects from their true value, but not their flat ridges.
-    """
-    shifts, cells, flat = np.zeros(len(modes)), slopes.cells(modes), slopes.modes()
-    for end, inner in ((0, 1), (-1, -2))[: 2 * (len(modes) > 1)]:
-        own, gap = cells[end], cells[end] - cells[inner] or math.inf
-        ridges = [cell for cell in flat if (cell - own) / gap > -0.5]
-        if len(ridges) == 1 and _RIDGE[0] < (ridges[0] - own) / gap < _RIDGE[1]:
-            is_cliff = slopes.density[ridges[0]] > _CLIFF * slopes.density[own]
-            is_cliff &= not slopes.pile_at(ridges[0])
-            shifts[end] = is_cliff * (ridges[0] - own) * slopes.cell
-    return shifts
+    def _boundary(self, dark: int) -> tuple[float, int]:
+        evidence = _ratio(self.steep[dark] / min(self.inside[dark : dark + 2]), _EDGE)
+        if self.last > 1:
+            evidence = min(evidence, self.steep[dark] / self.slopes.strong / _FAINT)
+        weights = [self.slopes.flat[self.cells[k]] * (not self.piles[k]) for k in (dark, dark + 1)]
+        lesser = dark + int(weights[1] < weights[0])
+        one, other = self.classes[dark : dark + 2]
+        apart = one.apart[1], other.apart[0]
+        is_between_peaks = min(one.share, other.share) > LARGE
+        return max(evidence, min(apart) if is_between_peaks else apart[lesser - dark]), lesser
 
+    def _interior(self, k: int) -> tuple[float, float]:
+        """The evidence that a class has an interior, and that this is flat."""
+        own, near = self.classes[k], range(max(k - 1, 0), min(k + 1, self.last) + 1)
+        steep = max(self.steep[near.start : k + 1])
+        interior = _ratio(steep / self.inside[k], _INTERIOR)
+        interior = min(interior, max(self.shares[k] / _SMALL, min(own.apart)))
+        if self.piles[k] or not own.share:  # a flat spot in a fringe has a faint edge
+            large = 0 if self.piles[k] else self.shares[k] / LARGE
+            interior = min(interior, max(steep / max(self.steep) / _FRINGE, large))
+        noise = _NOISIER * min(self.inside[j] for j in near if j == k or not self.piles[j])
+        return interior, (steep - noise) / max(self.inside[k] - noise, 1e-9) / _FLAT
 
-def proposals(
-    slopes: Slopes, classes: Classes, levels: np.ndarray, counts: np.ndarray
-) -> list[Candidate]:
-    """The classes of a histogram, each with how far it stands out there."""
-    modes, cuts, running = classes.modes, classes.thresholds, np.append(0, counts.cumsum())
-    places, reach = np.array([modes[:-1], cuts, modes[1:]]), np.diff(modes) / 10
-    ends = levels.searchsorted(places - reach), levels.searchsorted(places + reach, "right")
-    dark, valley, bright = running[ends[1]] - running[ends[0]] + FEW
-    shares = np.diff(running[[0, *levels.searchsorted(cuts, "right"), -1]]) / running[-1]
-    depths = np.array([[math.inf, *bright / valley], [*dark / valley, math.inf]])
-    apart = zip(*(depths / np.where(shares > _LARGE, _VALLEY, DEEP)).tolist(), strict=True)
-    cells = slopes.cells(modes)
-    return list(map(Candidate, modes.tolist(), cells, repeat(True), apart, shares.tolist()))
+    def _middle(self, k: int) -> tuple[float, int]:
+        own, shares, (interior, flat) = self.classes[k], self.shares, self._interior(k)
+        arch = min(self.steep[k - 1 : k + 1]) / self.inside[k]
+        # What is no rim of its neighbours stays, and one of them is a part of it.
+        dark, bright = self.slopes.area[self.edges[k : k + 2]]
+        part, goes = k + 1 if dark > bright else k - 1, k
+        if shares[k] > max(shares[k - 1], shares[k + 1]):
+            goes = k + 1 if self.steep[k] < self.steep[k - 1] else k - 1
+        elif own.share and max(dark, bright) > _LONGER * min(dark, bright):
+            goes = part if shares[part] < shares[k] else k
+        if own.share:
+            evidence = min(interior, _ratio(arch, _BETWEEN), interior if goes == k else flat)
+        else:
+            needed, enough = (_ratio(arch, each) for each in _CLEARLY_BETWEEN)
+            evidence = min(interior, needed, max(flat, enough))
+        # A large class that stands apart is one, however finely it is scattered.
+        return max(evidence, min(*own.apart, own.share / LARGE)), goes
 
-
-def _candidates(slopes: Slopes, proposed: Sequence[Candidate], least: float) -> list[Candidate]:
-    """A proposed class is judged at the mode of the flat voxels, if one is near."""
-    found = list(proposed)
-    least, new = max(least, _SMALL / 12 * slopes.counts.sum(), FEWEST_VOXELS), []
-    for cell in slopes.modes():
-        distances = [abs(cell - each.cell) for each in found]
-        if min(distances, default=math.inf) <= 2 * slopes.sigma:
-            nearest = distances.index(min(distances))
-            found[nearest] = found[nearest]._replace(cell=cell)
-        elif slopes.density[cell] > least:
-            new.append(Candidate(slopes.start + cell * slopes.cell, cell, False))
-    return sorted(found + new)
-
-
-def _evidence(slopes: Slopes, classes: list[Candidate]) -> Iterator[tuple[float, int]]:
-    """For each boundary and each class, with the class that would go for the lack of it."""
-    cells, last = [each.cell for each in classes], len(classes) - 1
-    edges = [0, *((dark + bright) // 2 for dark, bright in pairwise(cells)), CELLS]
-    running = np.append(0, slopes.counts.cumsum())
-    shares = (np.diff(running[edges]) / running[-1]).tolist()
-    inside, piles = slopes.low[cells].tolist(), list(map(slopes.pile_at, cells))
-    steep = [slopes.steepest(*pair) for pair in pairwise(cells)]
-    for dark, (one, other) in enumerate(pairwise(classes)):
-        evidence = _ratio(steep[dark] / min(inside[dark : dark + 2]), _EDGE)
-        if last > 1:
-            evidence = min(evidence, steep[dark] / slopes.strong / _FAINT)
-        lesser = min(dark, dark + 1, key=lambda k: slopes.flat[cells[k]] * (not piles[k]))
-        yield max(evidence, min(one.apart[1], other.apart[0])), lesser
-    for k, own in enumerate(classes):
-        if last == 1 and (own.in_histogram or shares[k] > _LARGE):
-            continue  # the boundary alone decides
-        sides, near = steep[max(k - 1, 0) : k + 1], range(max(k - 1, 0), min(k + 1, last) + 1)
-        floor = _NOISIER * min(inside[j] for j in near if j == k or not piles[j])
-        flat = (max(sides) - floor) / max(inside[k] - floor, 1e-9) / _FLAT
-        interior = min(_ratio(max(sides) / inside[k], _INTERIOR), shares[k] / _SMALL)
-        if piles[k] or not own.in_histogram:  # a flat spot in a fringe has a faint edge
-            large = 0 if piles[k] else shares[k] / _LARGE
-            interior = min(interior, flat, max(max(sides) / max(steep) / _AS_STEEP, large))
-        evidence = min(interior, flat)
-        if 0 < k < last:
-            # What is no rim of its neighbours stays, and one of them is a part of it.
-            dark, bright = slopes.area[edges[k : k + 2]]
-            outer, goes = k + 1 if dark > bright else k - 1, k
-            if shares[k] > max(shares[k - 1], shares[k + 1]):
-                goes = k + 1 if steep[k] < steep[k - 1] else k - 1
-            elif own.in_histogram and max(dark, bright) > _LONGER * min(dark, bright):
-                goes = outer if shares[outer] < shares[k] else k
+    def _outer(self, k: int) -> float:
+        own, beside, evidence = self.classes[k], k - 1 if k else 1, min(self._interior(k))
+        if self.slopes.is_at_an_end(own.cell):  # as clipped voxels are, even under noise
             evidence = min(
-                interior if goes == k else evidence, _ratio(min(sides) / inside[k], _BOTH_SIDES)
+                evidence, _ratio(self.steep[min(k, beside)] / self.inside[beside], _EDGE)
             )
-            yield max(evidence, min(*own.apart, own.share / _LARGE)), goes
-            continue
-        beside = k - 1 if k else 1
-        if slopes.is_at_an_end(own.cell):  # as clipped voxels are, even under noise
-            evidence = min(evidence, _ratio(sides[0] / inside[beside], _EDGE))
-        explained = _explained(slopes, slice(edges[k], edges[k + 1]), cells[beside]) / _EXPLAINED
-        if piles[k]:  # clipping makes anything flat
-            yield max(min(evidence, piles[k] / _PILE), explained / 3), k
-        elif not own.in_histogram:
-            yield evidence, k
-        elif slopes.density[own.cell] > 2 * FEW:  # or else the sample cannot tell
-            yield max(evidence, min(own.apart), explained), k
+        explained = self.slopes.explained(self.edges[k], self.edges[k + 1], self.cells[beside])
+        explained /= _EXPLAINED
+        if self.piles[k]:  # clipping makes anything flat
+            return max(min(evidence, self.piles[k] / _PILE), explained / 3)
+        return max(evidence, min(own.apart), explained) if own.share else evidence
 
 
 def _ratio(arch: float, needed: float) -> float:
     return (arch - 1) / (needed - 1)
-
-
-def _explained(slopes: Slopes, own: slice, neighbour: int) -> float:
-    """The share of the variance that is lost if the voxels in some cells take another's value."""
-    counts = slopes.counts
-    mean = counts @ LATTICE / counts.sum()
-    return float(counts[own] @ (LATTICE[own] - neighbour) ** 2 / (counts @ (LATTICE - mean) ** 2))

@@ -12,6 +12,7 @@ from gpums.blocks.sample import scattered, spread
 from gpums.blocks.voxels import Voxels
 from gpums.stages.grey.histogram import EXACT_INTEGERS, Histogram
 from gpums.stages.prepare.geometry import VoxelSize, free_axes, spatial_axes
+from gpums.stages.refine.candidates import with_flat_modes
 from gpums.stages.refine.judge import judge
 from gpums.stages.refine.neighbours import LIGHT, Neighbours
 from gpums.stages.refine.refinement import MAX_SIGMA, Refinement
@@ -35,6 +36,7 @@ class Plan:
 
     samples: Sequence[Neighbours]
     refinement: Refinement
+    ends: tuple[float, float]  # the lowest and the highest of the sampled values
     judged_at: float = LIGHT  # the smoothing under which classes are judged
     field: Field | None = None  # of the first sample
 
@@ -59,7 +61,8 @@ class Plan:
             origin=samples[0].origin,
             limits=(min(lows), max(highs)),
         )
-        return cls(samples, refinement)
+        ends = [float(f(s.points)) + refinement.origin for s in samples for f in (np.min, np.max)]
+        return cls(samples, refinement, (min(ends), max(ends)))
 
     @cached_property
     def noise(self) -> float:
@@ -68,9 +71,8 @@ class Plan:
     @cached_property
     def slopes(self) -> Slopes:
         parts = [(*sample.denoised(self.judged_at), sample.points) for sample in self.samples]
-        joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        slopes = Slopes.of(*joined)
-        return slopes._replace(start=slopes.start + self.refinement.origin)
+        values, slopes, raw = map(np.concatenate, zip(*parts, strict=True))
+        return Slopes(values, slopes, raw, self.refinement.origin)
 
     def with_shading(self) -> Self:
         """If at least half of the samples have some."""
@@ -108,7 +110,7 @@ class Plan:
     def _flat_step(self) -> float:
         """The least between large phases or, if only one has a mode, most of its tail."""
         slopes = self.slopes
-        cells = [each.cell for each in judge(slopes, [], least=_LARGE).classes]
+        cells = [each.cell for each in judge(slopes, with_flat_modes(slopes, [], _LARGE)).classes]
         if len(cells) > 1:
             return float(np.diff(cells).min() * slopes.cell)
         ends = np.flatnonzero(slopes.counts)[[0, -1]]

@@ -75,6 +75,8 @@ def _fit(sources: Sequence[Voxels], options: Options, spacing: VoxelSize) -> Ref
         if len(classes.modes) > len(judged.classes.modes):
             judged = Judged(classes, ("classes: one is very rare, but it forms objects",))
     fit = on_bin_edges(judged.classes, histogram, histogram.levels(), 0, dtype)
+    if plan and refinement.changes_values:  # `apply` compares it with an image's own values
+        fit = replace(fit, range=plan.ends)
     refinement = refinement.saying(*judged.decisions)
     if plan and 2 < len(fit.modes) <= MAX_CLASSES:
         refinement = plan_rims(plan.samples, refinement, fit, plan.slopes)

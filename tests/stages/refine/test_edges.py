@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from tests.stages.grey.phantoms import fit, segment
+from gpums import fit, segment
 
 FIELD = gaussian_filter(np.random.default_rng(1).standard_normal((200, 200)), 7)
 SHAPES = {
@@ -15,7 +15,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("noise", [0, 0.01, 0.03])
+@pytest.mark.parametrize("noise", [0.001, 0.01, 0.03])
 @pytest.mark.parametrize("blur", [0.6, 2])
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_layers_are_no_classes_and_bias_no_volume(shape, blur, noise):
