@@ -81,23 +81,33 @@ class _Case:
         lesser = dark + int(weights[1] < weights[0])
         one, other = self.classes[dark : dark + 2]
         apart = one.apart[1], other.apart[0]
-        is_between_peaks = min(one.share, other.share) > LARGE
-        return max(evidence, min(apart) if is_between_peaks else apart[lesser - dark]), lesser
+        is_speck = 0 < min(one.share, other.share) < LARGE  # its valley says nothing of the other
+        return max(evidence, apart[lesser - dark] if is_speck else min(apart)), lesser
 
-    def _interior(self, k: int) -> tuple[float, float]:
-        """The evidence that a class has an interior, and that this is flat."""
-        own, near = self.classes[k], range(max(k - 1, 0), min(k + 1, self.last) + 1)
-        steep = max(self.steep[near.start : k + 1])
-        interior = _ratio(steep / self.inside[k], _INTERIOR)
-        interior = min(interior, max(self.shares[k] / _SMALL, min(own.apart)))
+    def _near(self, k: int) -> range:
+        return range(max(k - 1, 0), min(k + 1, self.last) + 1)
+
+    def _flat(self, k: int, steep: float = 0) -> float:
+        """The evidence that a class is flat inside, against `steep` or its steeper boundary."""
+        near = self._near(k)
+        noise = _NOISIER * min(self.inside[j] for j in near if j == k or not self.piles[j])
+        steep = steep or max(self.steep[near.start : k + 1])
+        return (steep - noise) / max(self.inside[k] - noise, 1e-9) / _FLAT
+
+    def _interior(self, k: int) -> float:
+        own, steep = self.classes[k], max(self.steep[self._near(k).start : k + 1])
+        evidence = _ratio(steep / self.inside[k], _INTERIOR)
+        evidence = min(evidence, max(self.shares[k] / _SMALL, min(own.apart)))
         if self.piles[k] or not own.share:  # a flat spot in a fringe has a faint edge
             large = 0 if self.piles[k] else self.shares[k] / LARGE
-            interior = min(interior, max(steep / max(self.steep) / _FRINGE, large))
-        noise = _NOISIER * min(self.inside[j] for j in near if j == k or not self.piles[j])
-        return interior, (steep - noise) / max(self.inside[k] - noise, 1e-9) / _FLAT
+            evidence = min(evidence, max(steep / max(self.steep) / _FRINGE, large))
+        if not own.share and self.shares[k] < LARGE:  # objects that vary have flat spots anywhere
+            ceiling = _NOISIER * min(self.inside) + max(self.steep) / _FLAT
+            evidence = min(evidence, *(ceiling / self.inside[j] for j in self._near(k) if j != k))
+        return evidence
 
     def _middle(self, k: int) -> tuple[float, int]:
-        own, shares, (interior, flat) = self.classes[k], self.shares, self._interior(k)
+        own, shares, interior = self.classes[k], self.shares, self._interior(k)
         arch = min(self.steep[k - 1 : k + 1]) / self.inside[k]
         # What is no rim of its neighbours stays, and one of them is a part of it.
         dark, bright = self.slopes.area[self.edges[k : k + 2]]
@@ -107,15 +117,17 @@ class _Case:
         elif own.share and max(dark, bright) > _LONGER * min(dark, bright):
             goes = part if shares[part] < shares[k] else k
         if own.share:
-            evidence = min(interior, _ratio(arch, _BETWEEN), interior if goes == k else flat)
+            flat = interior if goes == k else self._flat(k, self.steep[k - int(goes > k)])
+            evidence = min(interior, _ratio(arch, _BETWEEN), flat)
         else:
             needed, enough = (_ratio(arch, each) for each in _CLEARLY_BETWEEN)
-            evidence = min(interior, needed, max(flat, enough))
+            evidence = min(interior, needed, max(self._flat(k), enough))
         # A large class that stands apart is one, however finely it is scattered.
         return max(evidence, min(*own.apart, own.share / LARGE)), goes
 
     def _outer(self, k: int) -> float:
-        own, beside, evidence = self.classes[k], k - 1 if k else 1, min(self._interior(k))
+        own, beside = self.classes[k], k - 1 if k else 1
+        evidence = min(self._interior(k), self._flat(k))
         if self.slopes.is_at_an_end(own.cell):  # as clipped voxels are, even under noise
             evidence = min(
                 evidence, _ratio(self.steep[min(k, beside)] / self.inside[beside], _EDGE)
