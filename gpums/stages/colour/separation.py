@@ -23,7 +23,7 @@ _NARROW = 2.0  # such a class's root mean square radius, in σ
 class Valley(NamedTuple):
     depth: float  # its density, as a share of the lower peak beside it; infinite if there is none
     direction: np.ndarray
-    cut: float = 0.0
+    cut: float
 
     def parts(self, points: np.ndarray, own: np.ndarray) -> list[np.ndarray]:
         """The indices `own` of the `points` on each side, unless a side is empty."""
@@ -80,7 +80,7 @@ def separated(
 def joined(points: np.ndarray, classes: np.ndarray, grain: np.ndarray, least: int) -> np.ndarray:
     """`classes`, with neighbours joined where no valley lies between them.
 
-    Across a deep valley, the boundary moves to its middle.
+    Across a deep valley, the boundary moves to its lowest point.
     """
     groups = dict(enumerate(members(classes)))
     centres = {key: mean(points.take(own, 0)) for key, own in groups.items()}
@@ -182,16 +182,8 @@ def _deepest(
     errors = (peaks - density) / np.sqrt((peaks + density) / 2**0.5 + 1e-9)
     sure = allowed[:, None] & (errors >= (4 if span is None else 3))  # a wider search needs more
     depths = np.where(sure, (density + 1) / (peaks + 1), np.inf)
-    row, scale, place = np.unravel_index(depths.argmin(), depths.shape)
-    if (depth := depths[row, scale, place]) == np.inf:
-        return Valley(depth, directions[:, row])
-    # Blur fills a valley evenly, and then its middle is the fair boundary, not its lowest point.
-    floor = density[row, scale, place]
-    level = density[row, scale] <= min(2 * floor + 2, (floor + peaks[row, scale, place]) / 2)
-    walls = np.flatnonzero(~np.r_[False, level & allowed[row], False]) - 1
-    start, stop = walls[walls < place][-1] + 1, walls[walls > place][0] - 1
-    middle = (start + stop) // 2 if span is None else np.clip(_BINS // 2 - 1, start, stop)
-    return Valley(float(depth), directions[:, row], float(low[row] + middle * widths[row]))
+    row, _, place = np.unravel_index(depths.argmin(), depths.shape)
+    return Valley(float(depths.min()), directions[:, row], float(low[row] + place * widths[row]))
 
 
 def _ranges(along: np.ndarray, least: int) -> np.ndarray:

@@ -36,7 +36,9 @@ class _Evidence(NamedTuple):
 
 def overlapping_phases(density: Density, part: Inliers) -> list[float]:
     unit = math.sqrt(max(part.least, FEWEST_VOXELS))
-    roots = np.sqrt(density.heights[:3]) / unit  # at finer scales only a deep valley counts
+    # A part is magnified, and with it the steps of a blurred edge, so it needs more evidence.
+    scales, strictness = (3, 1.5) if any(part.beyond) else (4, 1)
+    roots = np.sqrt(density.heights[:scales]) / unit
     found = [(find_peaks(row, math.sqrt(SHALLOW), 1), row) for row in roots]
     peaks, heights = max(found, key=lambda each: len(each[0]))
     peaks = peaks or [int(roots[0].argmax())]
@@ -46,8 +48,7 @@ def overlapping_phases(density: Density, part: Inliers) -> list[float]:
     # A flat top has m′ = 1 too, so only flanks, where points move, get the slack.
     slack = np.minimum(np.abs(density.shifts[0]) / (2 * density.sigmas[0]), SLACK)
     evidence = _Evidence(roots[0], convex, convex + slack * roots[0])
-    # A part is magnified, and with it the steps of a blurred edge.
-    needed = max(SLIGHT, _NOISE / unit) * (1.5 if any(part.beyond) else 1)
+    needed = strictness * max(SLIGHT, _NOISE / unit)
     cores = _cores(evidence, peaks, 2 * density.sigmas[0], needed)
     for dark, bright in pairwise(cores):
         if not any(dark <= cut <= bright for cut in cuts):

@@ -200,8 +200,9 @@ def test_a_small_phase_close_to_a_large_one_is_found_in_many_channels():
     assert_found(segment(image), truth)
 
 
-def test_a_blurred_edge_is_shared_evenly_between_a_large_phase_and_a_small_one():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_blurred_edge_is_shared_evenly_between_a_large_phase_and_a_small_one(seed):
+    rng = np.random.default_rng(seed)
     field = ndimage.gaussian_filter(rng.normal(size=(2, 180, 180)), (0, 7, 7))
     truth = np.select([field[0] > np.quantile(field[0], 0.88), field[1] > 0.05], [1, 2])
     colours = np.array([[60, 60, 60], [120, 60, 70], [60, 250, 200.0]])

@@ -143,6 +143,19 @@ def test_a_few_voxels_that_scatter_widely_are_one_class(seed):
     assert_finds(*mixture(rng, [1000, 4000], [600, 100], [0.002, 0.998], 10_000), 0.9)
 
 
+@seeds
+def test_many_phases_with_shallow_valleys_in_a_small_image(seed):
+    rng = np.random.default_rng(seed)
+    assert_finds(*mixture(rng, 100 * np.arange(10), 20, size=10_000), 0.9)
+
+
+def test_the_spacing_of_nearly_noiseless_phases_is_not_that_of_their_peaks():
+    image, truth = mixture(
+        np.random.default_rng(1), [5.9, 11.6, 16.3], [0.6, 0.7, 0.4], [2, 4, 5], 17_000
+    )
+    assert_finds(stored(image), truth, 0.99)
+
+
 def test_tiny_images():
     assert segment(np.array([10, 11, 12, 200, 201, 203])).labels.tolist() == [1] * 3 + [2] * 3
     pairs = np.array([1145, 1159, 1470, 1473, 1609, 1627])
