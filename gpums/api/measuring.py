@@ -1,6 +1,7 @@
 """`measure`: labels of any kind in, `Objects` out."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
@@ -233,7 +234,7 @@ def _selector_of(
     source: "Result | Source", select: Selection, labels: Array, device: str
 ) -> Selector:
     parts, channels = _parts(select), labels.shape[1]
-    record = read_record(Path(source)) if is_path(source) else None
+    record = read_record(Path(source)) if isinstance(source, str | os.PathLike) else None
     if isinstance(source, Result):
         extent = Extent(classes_by_channel(source.model, source.fit_letters), False)
     elif record:
