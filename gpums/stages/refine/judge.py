@@ -16,6 +16,7 @@ from gpums.stages.refine.slopes import FEW, Slopes
 _EDGE = 1.25  # for any boundary, on its flatter side
 _INTERIOR = 1.4  # for a class, on its steeper side
 _FLAT = 4.0  # the same without the slope of noise, which tells a phase from objects that vary
+_GRAINS = 1.5  # an outer class may be this much less flat, as small grains are
 _NOISIER = 1.15  # that slope differs by this much between phases
 _BETWEEN = 1.08  # on both sides of a class between two others
 _CLEARLY_BETWEEN = 1.45, 2.2  # if only flat voxels propose it; and so that it need not be _FLAT
@@ -127,7 +128,7 @@ class _Case:
 
     def _outer(self, k: int) -> float:
         own, beside = self.classes[k], k - 1 if k else 1
-        evidence = min(self._interior(k), self._flat(k))
+        evidence = min(self._interior(k), self._flat(k) * (1 if self.piles[k] else _GRAINS))
         if self.slopes.is_at_an_end(own.cell):  # as clipped voxels are, even under noise
             evidence = min(
                 evidence, _ratio(self.steep[min(k, beside)] / self.inside[beside], _EDGE)
