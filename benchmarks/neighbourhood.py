@@ -1,6 +1,7 @@
-"""Shading removal and the mean-shift filter on the CPU"""
+"""The default's decisions, shading removal and the mean-shift filter on the CPU"""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -8,6 +9,7 @@ from skimage import data, restoration
 
 import gpums
 from benchmarks.harness import Row, seconds
+from benchmarks.scans import scans
 from gpums import mean_shift_filter
 
 
@@ -19,9 +21,26 @@ def noisy_volume(side: int) -> np.ndarray:
     return rng.normal(10_000 + 1000 * phases, 500).astype(np.uint16)
 
 
+def defaults() -> Iterator[Row]:
+    """A generated scan, mirrored to fill 512³."""
+    from benchmarks.levels import multi_otsu, opencv_otsu
+
+    small = {name: image for name, image, _ in scans(0)}
+    for name in ("clean/pores", "clean/fluids", "noisy/pores"):
+        image = np.pad(small[name], [(0, 512 - n) for n in small[name].shape], "symmetric")
+        ours = seconds(partial(gpums.segment, image, device="cpu"))
+        job = f"segment, {name.replace('/', ' ')}, 512³ uint16"
+        if name.startswith("clean"):
+            yield Row(job, ours, "OpenCV Otsu", seconds(partial(opencv_otsu, image)), 1)
+        else:
+            theirs = seconds(lambda a=image: multi_otsu(ndimage.gaussian_filter(a, 1), 2))
+            yield Row(job, ours, "SciPy Gaussian + multi-Otsu", theirs, 20)
+
+
 def rows() -> Iterator[Row]:
     import cv2  # here, so that the GPU benchmark can share the volume without it
 
+    yield from defaults()
     camera = data.camera()
     yield Row(
         "segment, background_radius=50, 512² uint8",

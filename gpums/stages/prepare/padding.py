@@ -125,6 +125,9 @@ def _judged(sample: Neighbourhoods, value: np.generic) -> Padding | None:
         return None
     if 2 * np.count_nonzero(data[..., 1:] & (values[..., 1:] == values[..., :-1])) > count:
         return None  # a mask or a phantom, with no noise
+    inner, outer = (_projected(sample, marked) for marked in (data, padding))
+    if (outer < inner.max(0)).all(1).mean() * padded > _ENCLOSED * min(count, padded):
+        return None
     first, deep = _edge_heights(values, padding, data, float(value))
     if not first > _ABRUPT * deep:
         return None
@@ -134,11 +137,7 @@ def _judged(sample: Neighbourhoods, value: np.generic) -> Padding | None:
         if first < _CLIPPED * np.abs(offsets).mean():
             return None  # noise is clipped at this value
         strays = 0  # they are as abrupt, so the same mask made them
-    inner, outer = (_projected(sample, marked) for marked in (data, padding))
-    enclosed = (outer < inner.max(0)).all(1).mean() * padded
-    return (
-        Padding(value.item(), bool(strays)) if enclosed < _ENCLOSED * min(count, padded) else None
-    )
+    return Padding(value.item(), bool(strays))
 
 
 def _edge_heights(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpums.backend import Backend
+from gpums.backend import Backend, to_host
 from gpums.backend.smoothing import Smoothing
 from gpums.backend.types import Cuts, Piece, voxel_dtype
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
@@ -142,13 +142,15 @@ class _Tiles:
         self, backend: Backend, box: Box, *parts: Part
     ) -> tuple[MemoryArray, np.ndarray]:
         labels = self.labels(backend, box, *parts)
-        rows = np.array([row for row, _ in self._fits_in(box)])
-        others = [axis for axis in range(len(box)) if axis not in self.fit_axes]
-        by_fit = backend.asarray(labels.transpose(*self.fit_axes, *others)).reshape(len(rows), -1)
         counts = np.zeros((len(self.rules), max(len(rule.modes) for rule in self.rules)), np.int64)
-        table = backend.histogram(Piece(by_fit, None, None, rows), None)
-        backend.store(backend.asarray(table[:, : counts.shape[1]], np.int64), found := counts[rows])
-        counts[rows] = found
+        # With few classes, this is quicker than a histogram.
+        rows, boxes = zip(*self._fits_in(box), strict=True)
+        found = [
+            backend.xp.count_nonzero(labels[relative(own, box)] == label)
+            for own in boxes
+            for label in range(1, counts.shape[1])
+        ]
+        counts[rows, 1:] = to_host(backend.xp.stack(found)).reshape(len(rows), -1)
         return labels, counts
 
     def _fits_in(self, box: Box) -> Iterator[tuple[int, Box]]:

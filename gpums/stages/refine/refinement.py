@@ -24,6 +24,7 @@ class Refinement:
     shading: Shading | None = None
     rim_radius: int = 0
     rim_values: tuple[float, ...] = ()  # a value in each class that loses its rims
+    sampled: bool = False  # fitted on the sample alone, as each pass prepares the voxels anew
     decisions: tuple[str, ...] = ()
 
     @property
@@ -31,8 +32,14 @@ class Refinement:
         return bool(self.sigma or self.shading)
 
     @property
+    def from_sample(self) -> bool:
+        """Whether the thresholds come from the sample's histogram, and not from the image's."""
+        return self.changes_values or self.sampled
+
+    @property
     def changes_labels(self) -> bool:
-        return self.changes_values or bool(self.rim_radius)
+        """Whether labels can differ from what the histogram counted."""
+        return self.from_sample or bool(self.rim_radius)
 
     def saying(self, *lines: str) -> Self:
         return replace(self, decisions=(*self.decisions, *lines))

@@ -20,7 +20,7 @@ from gpums.stages.refine.neighbours import Neighbours, quantiles
 _DEGREE = 4  # across a slice; along Z it is 2
 _POWERS = sorted(((y, x) for y in range(_DEGREE + 1) for x in range(_DEGREE + 1 - y)), key=sum)
 _PARABOLA = 2 + 6  # the terms up to second order, with which the fit starts
-_POINTS = 2048
+_POINTS = 1 << 11, 1 << 12  # in a small image and in a large one
 _FEWEST_POINTS = 100
 _FLAT_SHARE = 0.6
 _WIDE, _NARROW = 0.15, 0.06  # the first and the last kernel width, in contrasts
@@ -112,7 +112,7 @@ def plan_shading(sample: Neighbours, sheets: Iterable[Sheet]) -> Shading | None:
     for sheet in sheets:
         if sheet.spread < max(_SLIGHT * sheet.contrast, _CLEAR * sheet.residual):
             continue
-        points = scattered(len(sample), min(len(sample), 2 * _POINTS))
+        points = _points(sample)
         values = sample.light[0][points]
         level, field = sheet.field.level, sheet.field.at(np, *sample.places(points))
         # Light adds, or it multiplies what lies above zero or above the darkest phase.
@@ -124,6 +124,10 @@ def plan_shading(sample: Neighbours, sheets: Iterable[Sheet]) -> Shading | None:
             if gain > best:
                 best, chosen = gain, shading
     return chosen
+
+
+def _points(sample: Neighbours) -> np.ndarray:
+    return scattered(len(sample), min(len(sample), max(len(sample) // 8, _POINTS[0]), _POINTS[1]))
 
 
 def _entropy(values: np.ndarray, width: float) -> float:
@@ -146,7 +150,7 @@ def find_sheets(sample: Neighbours) -> Iterator[Sheet]:
     """The fields of the one or two commonest phases, unless their values hardly spread."""
     if not sample.has_structure:
         return
-    points = scattered(len(sample), min(len(sample), 2 * _POINTS))
+    points = _points(sample)
     raw, values, slopes = (each[points] for each in (sample.points, *sample.light))
     shows = (slopes > 0) & (raw > raw.min()) & (raw < raw.max())  # clipped voxels show no shading
     if np.count_nonzero(shows) < _FEWEST_POINTS:

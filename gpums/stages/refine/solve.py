@@ -25,6 +25,7 @@ from gpums.stages.refine.refinement import MAX_CLASSES, Refinement
 from gpums.stages.refine.rims import plan_rims
 
 _FAINTEST = 0.6  # in noise deviations: smoothing finds classes this close in any image
+_PREPARED_ONCE = 1 << 27  # voxels: past this, a pass for the histogram is not worth its time
 _LARGE = 0.01  # the share of a class whose noise matters
 
 
@@ -39,7 +40,7 @@ def fit_in_context(sources: list[Voxels], options: Options, spacing: VoxelSize) 
     found = [_fit([single_fit(s, number) for s in sources], options, spacing) for number in numbers]
     if all(fit.range is None for fit in found):
         raise nothing_usable(sources[0])
-    if any(fit.refinement.decisions for fit in found):
+    if any(fit.refinement.decisions or fit.refinement.sampled for fit in found):
         return list(found)
     return [fit.plain() for fit in found]
 
@@ -47,11 +48,12 @@ def fit_in_context(sources: list[Voxels], options: Options, spacing: VoxelSize) 
 def _fit(sources: Sequence[Voxels], options: Options, spacing: VoxelSize) -> RefinedFit:
     dtype, may_smooth = sources[0].image.dtype.name, options.spatial_radius is None
     plan = Plan.of(sources, spacing)
+    is_prepared = options.background_radius or options.spatial_radius
+    if plan and is_prepared and sum(source.image.size for source in sources) > _PREPARED_ONCE:
+        plan = replace(plan, refinement=replace(plan.refinement, sampled=True))
     plan = plan.with_shading() if plan and options.background_radius is None else plan
     plan = plan.with_smoothing() if plan and may_smooth else plan
-    histogram = (
-        plan.histogram() if plan and plan.refinement.changes_values else summarise(sources)[0]
-    )
+    histogram = plan.histogram() if plan and plan.refinement.from_sample else summarise(sources)[0]
     if not len(histogram.counts) or histogram.origin:
         return RefinedFit.of(
             fit_group(select_backend("cpu"), [histogram], options, dtype)[0], Refinement()
@@ -63,19 +65,19 @@ def _fit(sources: Sequence[Voxels], options: Options, spacing: VoxelSize) -> Ref
         if plan.refinement.sigma:
             histogram = plan.histogram()
             judged = judged_classes(histogram, plan, options)
-    is_changed = plan and plan.refinement.changes_values and options.n_classes is None
+    is_changed = plan and plan.refinement.from_sample and options.n_classes is None
     if plan and is_changed and np.ptp(judged.classes.modes) <= _FAINTEST * plan.noise:
         plan, (histogram,) = None, summarise(sources)
         judged = judged_classes(histogram, None, options)
     refinement = plan.refinement if plan else Refinement()
     is_free = options.n_classes is None and isinstance(options.bandwidth, CCA)
-    if is_free and not refinement.changes_values:
+    if is_free and not refinement.from_sample:
         planes = [spatial_axes(source, spacing)[-2:] for source in sources]
         classes = with_rare_classes(judged.classes, histogram, sources, planes)
         if len(classes.modes) > len(judged.classes.modes):
             judged = Judged(classes, ("classes: one is very rare, but it forms objects",))
     fit = on_bin_edges(judged.classes, histogram, histogram.levels(), 0, dtype)
-    if plan and refinement.changes_values:  # `apply` compares it with an image's own values
+    if plan and refinement.from_sample:  # `apply` compares it with an image's own values
         fit = replace(fit, range=plan.ends)
     refinement = refinement.saying(*judged.decisions)
     if plan and 2 < len(fit.modes) <= MAX_CLASSES:

@@ -98,3 +98,13 @@ def test_a_lazy_image_is_refined_once_on_its_way_to_a_file(expected, tmp_path, m
         gpums.Model.load(tmp_path / "labels.tif").counts, expected.model.counts
     )
     assert sum(tile.size for tile in made) == IMAGE.size
+
+
+def test_a_large_image_is_fitted_on_a_sample_of_its_prepared_values(monkeypatch):
+    whole = gpums.segment(IMAGE, spatial_radius=2)
+    monkeypatch.setattr("gpums.stages.refine.solve._PREPARED_ONCE", 1000)
+    monkeypatch.delattr("gpums.stages.refine.solve.summarise")
+    result = gpums.segment(IMAGE, spatial_radius=2, background_radius=30)
+    assert result.model.n_classes == whole.model.n_classes
+    np.testing.assert_array_equal(result.model.counts, np.bincount(result.labels.ravel())[1:])
+    np.testing.assert_array_equal(result.model.apply(IMAGE), result.labels)
