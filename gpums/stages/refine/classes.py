@@ -24,6 +24,7 @@ _FAINT = 0.3  # of the step from air to solid
 _EDGES = 3.2  # strong slopes over usual ones: at most 2.8 in noise and in smooth texture
 _UNEVEN = 0.12  # how far from a half the share of each of two like phases may be
 _RIDGE = 0.06, 0.6  # how far beyond a class's mode its ridges lie, relative to its contrast
+_THIN = 1.2  # the slope at its mode over that in the class beside it
 _CLIFF = 0.4  # the density there over that at the mode; less is a tail
 
 
@@ -104,7 +105,8 @@ def _ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
         ridges = [cell for cell in slopes.modes if (cell - own) / gap > -0.5]
         if len(ridges) == 1 and _RIDGE[0] < (ridges[0] - own) / gap < _RIDGE[1]:
             is_cliff = slopes.density[ridges[0]] > _CLIFF * slopes.density[own]
-            if is_cliff and not slopes.pile_at(ridges[0]):
+            is_thin = slopes.low[own] > _THIN * slopes.low[cells[inner]]
+            if is_cliff and is_thin and not slopes.pile_at(ridges[0]):
                 shifts[end] = (ridges[0] - own) * slopes.cell
     return shifts
 

@@ -24,6 +24,7 @@ _CLEARLY_BETWEEN = 1.45, 2.2  # if only flat voxels propose it; and so that it n
 _FAINT = 0.06  # of the image's strong ones
 _FRINGE = 0.3  # of the steepest boundary
 _SMALL, _PILE = 0.003, 0.005  # the least share of a class in a tail, and of a clipped one
+_CORE = 0.15  # the part of such a class that is clipped; a bright fringe has less
 _EXPLAINED = 0.15  # the share of the variance that stands in for an interior
 _LONGER = 3.0  # a class is no rim if one of its boundaries is this much longer than the other
 _CLOSE = 1.25
@@ -136,7 +137,8 @@ class _Case:
         explained = self.slopes.explained(self.edges[k], self.edges[k + 1], self.cells[beside])
         explained /= _EXPLAINED
         if self.piles[k]:  # clipping makes anything flat
-            return max(min(evidence, self.piles[k] / _PILE), explained / 3)
+            pile = self.piles[k] / max(_PILE, _CORE * self.shares[k])
+            return max(min(evidence, pile), explained / 3)
         return max(evidence, min(own.apart), explained) if own.share else evidence
 
 

@@ -17,15 +17,15 @@ from gpums.base.arrays import MemoryArray
 from gpums.blocks.sample import scattered
 from gpums.stages.refine.neighbours import Neighbours, quantiles
 
-_DEGREE = 4  # across a slice; along Z it is 2
+_DEGREE = 6  # across a slice; along Z it is 2
 _POWERS = sorted(((y, x) for y in range(_DEGREE + 1) for x in range(_DEGREE + 1 - y)), key=sum)
-_PARABOLA = 2 + 6  # the terms up to second order, with which the fit starts
+_PARABOLA, _QUARTIC = 2 + 6, 2 + 15  # the terms up to second and fourth order: the fit starts stiff
 _POINTS = 1 << 11, 1 << 12  # in a small image and in a large one
 _FEWEST_POINTS = 100
 _FLAT_SHARE = 0.6
 _WIDE, _NARROW = 0.15, 0.06  # the first and the last kernel width, in contrasts
 _NARROWING = (0, 0, 0, 0, 0, 0.3, 0.6, 1, 1)  # at each step
-_PARABOLA_STEPS = 3
+_PARABOLA_STEPS, _QUARTIC_STEPS = 3, 5
 _SECOND_PHASE = 0.15  # the share of flat voxels that is worth a fit of its own
 _SLIGHT = 0.05  # in contrasts: a field that spreads less is left
 _CLEAR = 1.5  # and so is one that spreads less than this, relative to what it leaves
@@ -229,7 +229,9 @@ def _drawn_to(
         if step == _PARABOLA_STEPS:
             if field[np.abs(values - field) < 2 * wide].std() < least:
                 return None
-            terms = _terms(places, None)
+            every = _terms(places, None)
+        if step >= _PARABOLA_STEPS:
+            terms = every[: _QUARTIC if step < _QUARTIC_STEPS else None]
         width = wide * (narrow / wide) ** progress
         weights = np.exp(-0.5 * np.minimum(np.abs(values - field) / width, 10) ** 2)
         weighted = terms * weights
