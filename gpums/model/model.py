@@ -34,7 +34,7 @@ from gpums.stages.prepare import apply_steps
 from gpums.stages.prepare.background import Background
 from gpums.stages.prepare.denoise import Denoise
 from gpums.stages.prepare.per_channel import Each
-from gpums.stages.refine.fit import needs_labelling, refinements_of
+from gpums.stages.refine.fit import RefinedFit, needs_labelling, refinements_of
 from gpums.stages.refine.labelling import Labelling
 from gpums.stages.stage import Step
 
@@ -306,7 +306,9 @@ class Model:
     def with_counts(self, counts: np.ndarray) -> "Model":
         """`counts` has a row for each fit, and a column for each label from 0."""
         pairs = zip(self.fits, counts, strict=True)
-        fits = (replace(fit, counts=row[1 : 1 + len(fit.counts)]) for fit, row in pairs)
+        fits = (
+            fit.with_counts(row[1:]) if isinstance(fit, RefinedFit) else fit for fit, row in pairs
+        )
         return replace(self, fits=tuple(fits))
 
     def prepared(

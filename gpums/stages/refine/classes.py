@@ -21,6 +21,7 @@ from gpums.stages.refine.plan import Plan
 from gpums.stages.refine.slopes import Slopes
 
 _FAINT = 0.3  # of the step from air to solid
+_FEW_BRIGHT, _MANY_MORE = 0.015, 6
 _EDGES = 3.2  # strong slopes over usual ones: at most 2.8 in noise and in smooth texture
 _UNEVEN = 0.12  # how far from a half the share of each of two like phases may be
 _RIDGE = 0.06, 0.6  # how far beyond a class's mode its ridges lie, relative to its contrast
@@ -42,7 +43,7 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
 
     if not plan or not isinstance(options.bandwidth, CCA) or is_labelled(levels, counts):
         return Judged(proposed(wanted))
-    found, slopes = proposed(None), plan.slopes
+    found, slopes = _past_a_few_bright(proposed(None), levels, counts, options), plan.slopes
     candidates = with_flat_modes(slopes, of_histogram(slopes, found, levels, counts))
     kept, runner_up = judge(slopes, candidates, wanted)
     if len(kept) > max(wanted or 0, 2) and _is_shaded_air(kept, plan):
@@ -68,6 +69,27 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
     cuts = np.where(shifts[1:] + shifts[:-1], (modes[1:] + modes[:-1]) / 2, cuts)
     found = found._replace(modes=modes, thresholds=cuts)
     return Judged(found, tuple(lines))
+
+
+def _past_a_few_bright(
+    classes: Classes, levels: np.ndarray, counts: np.ndarray, options: Options
+) -> Classes:
+    """With the dim objects that a few far brighter ones hide from the histogram rule."""
+    stop = (
+        int(levels.searchsorted(classes.thresholds[0], "right")) if len(classes.modes) == 2 else 0
+    )
+    if not stop or (bright := counts[stop:].sum()) > _FEW_BRIGHT * counts.sum():
+        return classes
+    rest = find_classes(
+        select_backend("cpu"), levels[:stop], counts[:stop], options.bandwidth, None
+    )
+    if len(rest.modes) < 2 or counts[levels > rest.thresholds[0]].sum() < _MANY_MORE * bright:
+        return classes
+    modes, cuts = (
+        np.append(rest.modes, classes.modes[1]),
+        np.append(rest.thresholds, classes.thresholds),
+    )
+    return classes._replace(modes=modes, thresholds=cuts)
 
 
 def _is_shaded_air(classes: Sequence[Candidate], plan: Plan) -> bool:

@@ -33,6 +33,18 @@ class RefinedFit(LevelFit):
     def uncertainty(self) -> float:
         return super().uncertainty * (2 if self.refinement.changes_values else 1)
 
+    def with_counts(self, counts: np.ndarray) -> Self:
+        """With the image's own counts, to which a sample's histogram is scaled."""
+        histogram, counts = self.histogram, counts[: len(self.counts)]
+        if histogram and self.refinement.from_sample:
+            scale = max(counts.sum() / max(histogram.counts.sum(), 1), 1)
+            histogram = histogram._replace(
+                counts=np.rint(histogram.counts * scale).astype(np.int64)
+            )
+        return dataclasses.replace(
+            self, counts=counts, histogram=histogram, margins=self.completed().margins
+        )
+
     def plain(self) -> LevelFit:
         return LevelFit(
             **{each.name: getattr(self, each.name) for each in dataclasses.fields(LevelFit)}

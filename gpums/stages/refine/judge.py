@@ -26,6 +26,7 @@ _FRINGE = 0.3  # of the steepest boundary
 _SMALL, _PILE = 0.003, 0.005  # the least share of a class in a tail, and of a clipped one
 _CORE = 0.15  # the part of such a class that is clipped; a bright fringe has less
 _EXPLAINED = 0.15  # the share of the variance that stands in for an interior
+_OBJECTS = 0.02  # a class with this share and a strong edge needs to explain less
 _LONGER = 3.0  # a class is no rim if one of its boundaries is this much longer than the other
 _CLOSE = 1.25
 
@@ -82,6 +83,12 @@ class _Case:
         weights = [self.slopes.flat[self.cells[k]] * (not self.piles[k]) for k in (dark, dark + 1)]
         lesser = dark + int(weights[1] < weights[0])
         one, other = self.classes[dark : dark + 2]
+        if lesser == self.last > 1 and one.share and other.share > LARGE:
+            # The mode of a long tail can be a bump at its foot, from where its edge does not show.
+            tail = min(2 * other.cell - one.cell, CELLS - 1)
+            if self.slopes.share(tail, CELLS) > _OBJECTS:
+                steep = self.slopes.steepest(one.cell, tail)
+                evidence = max(evidence, _ratio(steep / self.inside[dark], _FLAT / 2))
         apart = one.apart[1], other.apart[0]
         is_speck = 0 < min(one.share, other.share) < LARGE  # its valley says nothing of the other
         return max(evidence, apart[lesser - dark] if is_speck else min(apart)), lesser
@@ -139,6 +146,9 @@ class _Case:
         if self.piles[k]:  # clipping makes anything flat
             pile = self.piles[k] / max(_PILE, _CORE * self.shares[k])
             return max(min(evidence, pile), explained / 3)
+        is_strong = 2 * self.steep[min(k, beside)] > max(self.steep)
+        if own.share > (_OBJECTS if is_strong else LARGE):
+            explained *= 3  # bone varies, and beside air it explains little
         return max(evidence, min(own.apart), explained) if own.share else evidence
 
 

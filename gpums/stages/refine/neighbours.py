@@ -166,7 +166,9 @@ class Neighbours:
         """
         values, few = self.points[self._few], self._few
         (removed,) = quantiles(np.abs(values - self.at(self.smoothed(LIGHT), points=few)), 0.4)
-        (stepped,) = quantiles(np.abs(values - self.at(self.patches, 2, 1, few)), 0.25)
+        beside = self.at(self.patches, 2, 1, few)
+        shows = np.maximum(values, beside) > values.min()  # noise that is clipped at 0 does not
+        (stepped,) = quantiles(np.abs(values - beside)[shows], 0.25) if shows.any() else (0,)
         return min(_NOISE_PER_REMOVED * removed, _NOISE_PER_STEP * (stepped + self.step / 4))
 
     def denoised(self, sigma: float) -> tuple[np.ndarray, np.ndarray]:

@@ -201,3 +201,10 @@ def test_several_images_share_their_decisions():
     labels = np.array([model.apply(image) for image in images])
     assert np.mean(labels == 1 + SPOTS) > 0.975
     np.testing.assert_array_equal(model.counts, np.bincount(labels.ravel())[1:])
+
+
+def test_a_phase_that_varies_stays_beside_air():
+    rng = np.random.default_rng(0)
+    bone = blobs((200, 200), 4, 0.1) * ndimage.gaussian_filter(rng.exponential(800, SPOTS.shape), 1)
+    image = imaged(np.where(X**2 + Y**2 < 0.7, 30 + bone, -1000), 10)
+    assert gpums.fit(image).n_classes == 3
