@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gpums.blocks.voxels import Voxels
 from gpums.stages.grey.fit import LevelFit
 from gpums.stages.refine.labelling import Labelling
 from gpums.stages.refine.refinement import Refinement
+from gpums.stages.refine.shading import Field
 from gpums.stages.saved import NOT_SAVED
 
 
@@ -23,7 +24,7 @@ class RefinedFit(LevelFit):
 
     refinement: Refinement = dataclasses.field(default_factory=Refinement)
     # The shading of the fitted image, which saves finding it again.
-    field: Any = dataclasses.field(default=None, repr=False, metadata=NOT_SAVED)
+    field: Field | None = dataclasses.field(default=None, repr=False, metadata=NOT_SAVED)
 
     @classmethod
     def of(cls, fit: LevelFit, refinement: Refinement) -> Self:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -18,12 +18,15 @@ from gpums.blocks.boxes import Part, box_shape, relative
 from gpums.blocks.floats import float_dtype
 from gpums.blocks.runner import Blocks
 from gpums.blocks.voxels import Voxels, usable
-from gpums.stages.grey.fit import LevelFit, cuts_of
+from gpums.stages.grey.fit import cuts_of
 from gpums.stages.prepare.geometry import free_axes
 from gpums.stages.prepare.grid import places
 from gpums.stages.refine.neighbours import Neighbours, smoothing_weights
 from gpums.stages.refine.refinement import Refinement
 from gpums.stages.refine.shading import Field, find_sheets
+
+if TYPE_CHECKING:
+    from gpums.stages.refine.fit import RefinedFit
 
 LABEL_DTYPE = np.dtype(np.uint8)
 _NO_LIMITS = -math.inf, math.inf
@@ -44,12 +47,10 @@ class _Rule(NamedTuple):
     removable: np.ndarray  # by label
 
     @classmethod
-    def of(
-        cls, fit: LevelFit, refinement: Refinement, voxels: Voxels, number: int, known: Field | None
-    ) -> "_Rule":
-        field = None
+    def of(cls, fit: "RefinedFit", voxels: Voxels, number: int, is_fitted: bool) -> "_Rule":
+        refinement, field = fit.refinement, fit.field if is_fitted else None
         axes = sorted(itertools.compress(free_axes(voxels)[::-1], refinement.spatial[::-1]))
-        if refinement.shading and len(axes) > 1 and (field := known) is None:
+        if refinement.shading and len(axes) > 1 and field is None:
             sample = Neighbours(single_fit(voxels, number), axes, refinement.origin)
             field = refinement.shading.field_among(find_sheets(sample))
         removable = np.zeros(len(fit.modes) + 1, bool)
@@ -83,12 +84,10 @@ def single_fit(voxels: Voxels, number: int) -> Voxels:
 class Labelling:
     """The passes that label `voxels`. Counts are by fit and label, from 0."""
 
-    def __init__(self, fits: Sequence[Any], voxels: Voxels, is_fitted: bool = False) -> None:
+    def __init__(self, fits: Sequence[object], voxels: Voxels, is_fitted: bool = False) -> None:
         """`fits` are `RefinedFit`s. `is_fitted` says that they were made on these very voxels."""
-        rules = [
-            _Rule.of(fit, fit.refinement, voxels, number, fit.field if is_fitted else None)
-            for number, fit in enumerate(fits)
-        ]
+        refined = enumerate(cast("Sequence[RefinedFit]", fits))
+        rules = [_Rule.of(fit, voxels, number, is_fitted) for number, fit in refined]
         shape = voxels.image.shape
         halo = [
             max(rule.halo * (axis in rule.near_axes) for rule in rules)

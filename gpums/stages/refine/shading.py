@@ -76,19 +76,21 @@ class Sheet(NamedTuple):
 class Shading:
     """Each voxel becomes level + (value - level - field) / (1 + gain × field).
 
-    The field comes from the image at hand: that of the phase nearest to `level`.
+    The field comes from the image at hand: that of the phase that is about at `level`.
     """
 
     level: float
     gain: float
+    reach: float  # how far from `level` the fitted image had that phase
 
     def field_among(self, sheets: Iterable[Sheet]) -> Field | None:
-        """Where the phase is absent, another must not be moved to its level."""
-        for sheet in sorted(sheets, key=lambda sheet: abs(sheet.field.level - self.level)):
-            _, low, high, level = sheet.field
-            if abs(level - self.level) <= max(high - low, 2 * _WIDE * sheet.contrast):
+        """A phase near the level or else, as in a dark corner of the image, one within reach."""
+        distances = [(abs(sheet.field.level - self.level), sheet) for sheet in sheets]
+        near = [(far, sheet) for far, sheet in distances if far <= _WIDE * sheet.contrast]
+        for far, sheet in (*sorted(near, key=lambda each: each[0]), *distances):
+            if far <= self.reach + _WIDE * sheet.contrast:
                 return sheet.field.moved_to(self.level)
-        return None
+        return None  # the phase is absent, and another must not be moved to its level
 
     def removed_from(self, sample: Neighbours, field: Field | None) -> Neighbours:
         if field is None:
@@ -110,7 +112,7 @@ def plan_shading(sample: Neighbours, sheets: Iterable[Sheet]) -> Shading | None:
     """The correction that sharpens the sample's histogram most, if any does so clearly."""
     best, chosen = _SHARPER, None
     for sheet in sheets:
-        if sheet.spread < max(_SLIGHT * sheet.contrast, _CLEAR * sheet.residual):
+        if sheet.spread <= max(_SLIGHT * sheet.contrast, _CLEAR * sheet.residual):
             continue
         points = _points(sample)
         values = sample.light[0][points]
@@ -118,8 +120,9 @@ def plan_shading(sample: Neighbours, sheets: Iterable[Sheet]) -> Shading | None:
         # Light adds, or it multiplies what lies above zero or above the darkest phase.
         floors = [-sample.origin, *quantiles(values, 0.02)]
         gains = [1 / (level - floor) for floor in floors if level - floor > -sheet.field.low]
+        reach = float(max(-sheet.field.low, sheet.field.high))
         before = _entropy(values, sheet.width)
-        for shading in (Shading(float(level), float(gain)) for gain in (0, *gains)):
+        for shading in (Shading(float(level), float(gain), reach) for gain in (0, *gains)):
             gain = before - _entropy(shading.corrected(np, values, field), sheet.width)
             if gain > best:
                 best, chosen = gain, shading
@@ -147,7 +150,7 @@ def _terms(places: np.ndarray, count: int | None) -> np.ndarray:
 
 
 def find_sheets(sample: Neighbours) -> Iterator[Sheet]:
-    """The fields of the one or two commonest phases, unless their values hardly spread."""
+    """The fields of the one or two commonest phases, in that order."""
     if not sample.has_structure:
         return
     points = _points(sample)
@@ -167,10 +170,10 @@ def find_sheets(sample: Neighbours) -> Iterator[Sheet]:
             return
         offsets = values - (start := _densest(values[left], wide))
         left &= np.abs(offsets) > wide
-        if offsets[np.abs(offsets) < 2 * wide].std() < _SLIGHT * contrast and not trend.any():
-            continue
+        is_even = offsets[np.abs(offsets) < 2 * wide].std() < _SLIGHT * contrast and not trend.any()
         least = 0 if trend.any() else _SLIGHT * contrast / 3
-        if not (found := _drawn_to(offsets, places, wide, narrow, least)):
+        if is_even or not (found := _drawn_to(offsets, places, wide, narrow, least)):
+            yield Sheet(Field(np.zeros(2 + len(_POWERS)), 0, 0, start), 0, 0, narrow, contrast)
             continue
         coefficients, field = found
         on = np.abs(offsets - field) < 2 * narrow

@@ -208,3 +208,9 @@ def test_a_phase_that_varies_stays_beside_air():
     bone = blobs((200, 200), 4, 0.1) * ndimage.gaussian_filter(rng.exponential(800, SPOTS.shape), 1)
     image = imaged(np.where(X**2 + Y**2 < 0.7, 30 + bone, -1000), 10)
     assert gpums.fit(image).n_classes == 3
+
+
+@pytest.mark.parametrize("part", [np.s_[:, :40], np.s_[60:110, 150:], np.s_[::-1]])
+def test_a_model_follows_the_shading_in_a_part_of_its_image(part):
+    image = imaged(100 + 60 * SPOTS + 50 * X, 4)
+    assert np.mean(gpums.fit(image).apply(image[part]) == 1 + SPOTS[part]) > 0.98
