@@ -61,9 +61,7 @@ def rows() -> Iterator[Row]:
         for number, file in enumerate(files):
             top, left = divmod(number * 73 % 256**2, 256)
             iio.imwrite(file, camera[top : top + 256, left : left + 256], compress_level=1)
-        yield Row(
-            f"{BATCH:,} PNG files of 256²",
-            seconds(partial(ours, *files, folder / "ours")),
-            peer,
-            seconds(partial(theirs, *files)),
-        )
+        script = seconds(partial(theirs, *files))
+        for flags in ([], ["--no-context"]):
+            batch = seconds(partial(ours, *files, folder / "ours", *flags))
+            yield Row(", ".join([f"{BATCH:,} PNG files of 256²", *flags]), batch, peer, script, 4)
