@@ -22,6 +22,7 @@ from gpums.stages.refine.slopes import Slopes
 
 _FAINT = 0.3  # of the step from air to solid
 _FEW_BRIGHT, _MANY_MORE = 0.015, 6
+_OUTNUMBERS = 4  # as blur leaves half of the excess outside the objects
 _EDGES = 3.2  # strong slopes over usual ones: at most 2.8 in noise and in smooth texture
 _UNEVEN = 0.12  # how far from a half the share of each of two like phases may be
 _RIDGE = 0.06, 0.6  # how far beyond a class's mode its ridges lie, relative to its contrast
@@ -67,6 +68,8 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
         cuts = _boundaries(levels, counts, modes)
     modes = modes + (shifts := _ridge_shifts(slopes, modes))
     cuts = np.where(shifts[1:] + shifts[:-1], (modes[1:] + modes[:-1]) / 2, cuts)
+    if len(modes) == 2 and plan.refinement.sigma:
+        cuts = _past_the_noise(levels, counts, modes, cuts)
     found = found._replace(modes=modes, thresholds=cuts)
     return Judged(found, tuple(lines))
 
@@ -131,6 +134,23 @@ def _ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
             if is_cliff and is_thin and not slopes.pile_at(ridges[0]):
                 shifts[end] = (ridges[0] - own) * slopes.cell
     return shifts
+
+
+def _past_the_noise(
+    levels: np.ndarray, counts: np.ndarray, modes: np.ndarray, cuts: np.ndarray
+) -> np.ndarray:
+    """The cut where a rare class outnumbers the other's noise, which its far flank shows."""
+    running = np.append(0, counts.cumsum())
+    dark = running[levels.searchsorted(cuts[0])] / running[-1]
+    if min(dark, 1 - dark) > LARGE / 2:
+        return cuts
+    main, rare = modes if dark > 0.5 else modes[::-1]
+    probes, reach = np.linspace(cuts[0], main + 0.8 * (rare - main), 32), abs(rare - main) / 20
+    places = np.array([probes, 2 * main - probes])
+    own, mirrored = (
+        running[levels.searchsorted(places + reach)] - running[levels.searchsorted(places - reach)]
+    )
+    return probes[np.argmax(own > _OUTNUMBERS * mirrored)][None]
 
 
 def _boundaries(levels: np.ndarray, counts: np.ndarray, modes: np.ndarray) -> np.ndarray:

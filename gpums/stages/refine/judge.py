@@ -83,6 +83,11 @@ class _Case:
         weights = [self.slopes.flat[self.cells[k]] * (not self.piles[k]) for k in (dark, dark + 1)]
         lesser = dark + int(weights[1] < weights[0])
         one, other = self.classes[dark : dark + 2]
+        if self.last == 1 and 0 < self.classes[lesser].share < _OBJECTS:
+            return (
+                _CLOSE,
+                lesser,
+            )  # noise hides the edges of a few small objects, but not their tail
         if lesser == self.last > 1 and one.share and other.share > LARGE:
             # The mode of a long tail can be a bump at its foot, from where its edge does not show.
             tail = min(2 * other.cell - one.cell, CELLS - 1)

@@ -23,7 +23,7 @@ _VOXELS = {2: 1 << 19, 3: 3 << 18}
 _LIGHT_WEIGHTS = {2: (412, 250, 56), 3: (584, 210, 10)}  # in 1024ths, for a σ of 1 and of 0.7
 _NOISE_PER_REMOVED, _NOISE_PER_STEP = 2.3, 2.8  # for Gaussian noise, 2.3 and 2.2
 _NOISE_REACH = 3.0
-_CORRELATED = 0.03, 5  # less than this, or than so many standard errors, is no structure
+_CORRELATED = 0.015, 5  # less than this, or than so many standard errors, is no structure
 _FEWEST_POINTS, _MOST_POINTS = 400, 1 << 17
 _THINNED_FROM, _THINNING = 1 << 14, 4  # past this many voxels, only one in so many is a point
 _FEW_POINTS = 1 << 12  # enough for a median
@@ -99,17 +99,17 @@ class Neighbours:
 
     def _is_correlated(self) -> bool:
         """Whether voxels are like their neighbours in the plane. Unlike slices are set apart."""
-        thinning, unit = len(self) // (8 * _FEW_POINTS) + 1, np.float32(np.ptp(self.limits))
-        here = self.points[::thinning] / unit
+        unit = np.float32(np.ptp(self.limits))
+        here = self.points / unit
         here -= (mean := here.mean())
 
         def correlation(axis: int, distance: int) -> float:
-            there = self.at(self.patches, axis, distance, slice(None, None, thinning)) / unit - mean
+            there = self.at(self.patches, axis, distance) / unit - mean
             return float(np.nansum(here * there) / max(here @ here, 1e-30))
 
-        if self.ndim == 3 and correlation(0, 1) < 0.8 * correlation(2, MARGIN):
-            self.ndim = 2
         least = max(_CORRELATED[0], _CORRELATED[1] / len(here) ** 0.5)
+        if self.ndim == 3 and correlation(0, 1) < 0.8 * correlation(2, MARGIN) - least:
+            self.ndim = 2
         return min(correlation(1, 1), correlation(2, 1)) > least
 
     def __len__(self) -> int:

@@ -23,7 +23,7 @@ _MOST_SOURCES = 8  # that are sampled
 # Contrasts are steps between classes, in standard deviations of the noise.
 _CLEAN = 6.5  # with more, smoothing costs more than it gains
 _VERY_NOISY = 2.0  # with less, light smoothing shows too little to judge by
-_SIGMA = {2: 2.8, 3: 2.3}  # at a contrast of 1, by the number of spatial axes
+_SIGMA = {2: 2.8, 3: 2.45}  # at a contrast of 1, by the number of spatial axes
 _SIGMA_POWER = -0.6
 _LARGE = 0.03  # of the highest peak: the classes that decide the smoothing
 _BINS = 1024

@@ -214,3 +214,10 @@ def test_a_phase_that_varies_stays_beside_air():
 def test_a_model_follows_the_shading_in_a_part_of_its_image(part):
     image = imaged(100 + 60 * SPOTS + 50 * X, 4)
     assert np.mean(gpums.fit(image).apply(image[part]) == 1 + SPOTS[part]) > 0.98
+
+
+def test_noise_does_not_swell_a_rare_class():
+    pores = blobs((32, 128, 128), 3, 0.006)
+    found = gpums.segment(imaged(2.5 * ~pores, 1)).labels == 1
+    assert np.mean(pores[found]) > 0.7
+    assert np.mean(found[pores]) > 0.6
