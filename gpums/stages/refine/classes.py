@@ -23,6 +23,8 @@ from gpums.stages.refine.slopes import Slopes
 _FAINT = 0.3  # of the step from air to solid
 _FEW_BRIGHT, _MANY_MORE = 0.015, 6
 _OUTNUMBERS = 4  # as blur leaves half of the excess outside the objects
+_CORES = 0.8  # the quantile of a rare class that stands for its objects
+_VARIED = 8  # unless their values reach this many times as far as the cut
 _EDGES = 3.2  # strong slopes over usual ones: at most 2.8 in noise and in smooth texture
 _UNEVEN = 0.12  # how far from a half the share of each of two like phases may be
 _RIDGE = 0.06, 0.6  # how far beyond a class's mode its ridges lie, relative to its contrast
@@ -69,7 +71,7 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
     modes = modes + (shifts := _ridge_shifts(slopes, modes))
     cuts = np.where(shifts[1:] + shifts[:-1], (modes[1:] + modes[:-1]) / 2, cuts)
     if len(modes) == 2 and plan.refinement.sigma:
-        cuts = _past_the_noise(levels, counts, modes, cuts)
+        modes, cuts = _of_a_rare_class(levels, counts, modes, cuts)
     found = found._replace(modes=modes, thresholds=cuts)
     return Judged(found, tuple(lines))
 
@@ -136,21 +138,33 @@ def _ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
     return shifts
 
 
-def _past_the_noise(
+def _of_a_rare_class(
     levels: np.ndarray, counts: np.ndarray, modes: np.ndarray, cuts: np.ndarray
-) -> np.ndarray:
-    """The cut where a rare class outnumbers the other's noise, which its far flank shows."""
-    running = np.append(0, counts.cumsum())
-    dark = running[levels.searchsorted(cuts[0])] / running[-1]
+) -> tuple[np.ndarray, np.ndarray]:
+    """After smoothing, most of a rare class is blur around its objects, or the other's noise."""
+    dark = counts[levels <= cuts[0]].sum() / counts.sum()
     if min(dark, 1 - dark) > LARGE / 2:
-        return cuts
-    main, rare = modes if dark > 0.5 else modes[::-1]
-    probes, reach = np.linspace(cuts[0], main + 0.8 * (rare - main), 32), abs(rare - main) / 20
-    places = np.array([probes, 2 * main - probes])
-    own, mirrored = (
-        running[levels.searchsorted(places + reach)] - running[levels.searchsorted(places - reach)]
-    )
-    return probes[np.argmax(own > _OUTNUMBERS * mirrored)][None]
+        return modes, cuts
+    way = 1 if dark > 0.5 else -1
+    main = modes[::way][0]
+    # From here on, values are distances from the main mode towards the rare class.
+    away, running = way * (levels[::way] - main), np.append(0, counts[::way].cumsum())
+    rare, cut = way * (modes[::way][1] - main), way * (cuts[0] - main)
+
+    def beyond(share: float) -> float:
+        below = running[away.searchsorted(cut)]
+        return away[max(running.searchsorted(below + share * (running[-1] - below)) - 1, 0)]
+
+    if beyond(0.99) < _VARIED * cut:
+        for _ in range(4):
+            rare = max(rare, beyond(_CORES))
+            cut = max(cut, rare / 2)
+    # The far flank shows how many voxels noise puts at each distance.
+    probes, sides = np.linspace(cut, max(0.8 * rare, cut), 32), np.array([-rare, rare]) / 20
+    ends = running[away.searchsorted(np.add.outer(sides, [probes, -probes]))]
+    own, mirrored = ends[1] - ends[0]
+    cut = probes[np.argmax(own > _OUTNUMBERS * mirrored)]
+    return main + way * np.array([0, rare])[::way], np.array([main + way * cut])
 
 
 def _boundaries(levels: np.ndarray, counts: np.ndarray, modes: np.ndarray) -> np.ndarray:
