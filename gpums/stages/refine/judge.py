@@ -116,7 +116,7 @@ class _Case:
             large = 0 if self.piles[k] else self.shares[k] / LARGE
             evidence = min(evidence, max(steep / max(self.steep) / _FRINGE, large))
         if not own.share and self.shares[k] < LARGE:  # objects that vary have flat spots anywhere
-            ceiling = _NOISIER * min(self.inside) + max(self.steep) / _FLAT
+            ceiling = _NOISIER * min(self.inside) + max(self.steep) / _FLAT / _GRAINS
             evidence = min(evidence, *(ceiling / self.inside[j] for j in self._near(k) if j != k))
         return evidence
 
