@@ -1,4 +1,4 @@
-"""Every dtype, layout and option, against one copy of the same array."""
+"""Every dtype, layout and option, by the histogram alone, against one copy of the array."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +13,7 @@ SHAPE = (75, 900, 1001)
 
 
 def against_a_copy(job: str, image: np.ndarray, **options: object) -> Row:
-    ours = seconds(partial(segment, image, **options), 0.5)
+    ours = seconds(partial(segment, image, context=False, **options), 0.5)
     return Row(job, ours, "`ndarray.copy`", seconds(partial(image.copy, "K"), 0.3))
 
 

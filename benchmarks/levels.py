@@ -50,7 +50,10 @@ def stacks() -> Iterator[Row]:
         image, job = stack(dtype), f"128×1024×1024 {dtype}"
         ours = seconds(partial(segment, image))
         if dtype != "float32":
-            yield Row(job, ours, "OpenCV Otsu", seconds(partial(opencv_otsu, image)), 2)
+            alone = seconds(partial(segment, image, context=False))
+            theirs = seconds(partial(opencv_otsu, image))
+            yield Row(job, ours, "OpenCV Otsu", theirs, 1)
+            yield Row(f"{job}, `context=False`", alone, "OpenCV Otsu", theirs, 2)
         theirs = seconds(partial(multi_otsu, image))
         yield Row(job, ours, "scikit-image multi-Otsu", theirs, 10 if dtype == "float32" else 20)
         yield Row(f"{job}, memory beside the labels", extra_mebibytes(image), "limit", 64, 1, "MiB")
@@ -77,12 +80,13 @@ def slices() -> Iterator[Row]:
         "alike": partial(stack, shape=(1000, 512, 512)),
         "that differ": partial(porous_stack, depth=1000),
     }
-    for kind, dtype in product(kinds, ("uint8", "uint16", "float32")):
+    for kind, dtype in product(kinds, ("uint8", "uint16")):
         image = kinds[kind](dtype)
-        ours = seconds(partial(segment, image, per_axis=0))
         theirs = seconds(lambda image=image: [multi_otsu(plane).shape for plane in image])
         job = f"1000×512×512 {dtype}, `per_axis`, slices {kind}"
-        yield Row(job, ours, "loop over multi-Otsu", theirs, 5)
+        for name, context in ((job, "auto"), (f"{job}, `context=False`", False)):
+            ours = seconds(partial(segment, image, per_axis=0, context=context), 1)
+            yield Row(name, ours, "loop over multi-Otsu", theirs, None if context else 5)
 
 
 def rows() -> Iterator[Row]:

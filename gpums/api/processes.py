@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from gpums.backend.blas import serial_blas
 from gpums.backend.threads import as_worker, cpu_count
 
 Job = TypeVar("Job")
@@ -51,5 +52,5 @@ def _end_with_parent() -> None:
 
 
 def _run(job: object) -> Any:
-    with as_worker():
+    with as_worker(), serial_blas():
         return _function(job)

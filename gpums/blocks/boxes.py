@@ -46,14 +46,19 @@ class Reach(NamedTuple):
     def box(self, box: Box) -> Box:
         return tuple(self.span(axis, part) for axis, part in enumerate(box))
 
-    def tile_shape(self, shape: Shape, whole_axes: Sequence[int], limit: int) -> list[int]:
-        """Halve `shape` until it covers `limit` elements of the input, keeping halos cheap."""
+    def tile_shape(
+        self, shape: Shape, whole_axes: Sequence[int], limit: int, outer_axes: Shape = ()
+    ) -> list[int]:
+        """Halve `shape` until it covers `limit` elements of the input, keeping halos cheap.
+
+        `outer_axes` are halved first.
+        """
         tile = list(shape)
         limit = limit * math.prod(self.target) // math.prod(self.source)
         axes = [axis for axis in range(len(tile)) if axis not in whole_axes]
         costs = {axis: 1 + self.halo[axis] + _ROW_PREFERENCE * (axis == axes[-1]) for axis in axes}
         while math.prod(tile) > limit and (axes := [axis for axis in axes if tile[axis] > 1]):
-            axis = max(axes, key=lambda axis: tile[axis] / costs[axis])
+            axis = max(axes, key=lambda axis: (axis in outer_axes, tile[axis] / costs[axis]))
             tile[axis] = -(-tile[axis] // 2)
         return tile
 

@@ -283,7 +283,7 @@ class _Block:
             return list(itertools.product(*map(boxes.steps, region, job.block_shape)))
         if job.scratch_bytes:
             limit = backend.tile_voxels(image, job.scratch_bytes, job.cpu_tile)
-            longest = self.reaches[0].tile_shape(shape, job.whole_axes, limit)
+            longest = self.reaches[0].tile_shape(shape, job.whole_axes, limit, job.outer_axes)
             return list(itertools.product(*map(boxes.split, region, longest)))
         order = [axis for axis in self.order if axis not in job.whole_axes]
         voxels = math.prod(shape[axis] for axis in order)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple, TypeAlias
 
+from gpums.backend.blas import serial_blas
 from gpums.base.errors import GpumsError
 from gpums.blocks.voxels import Voxels
 from gpums.stages.colour.fit import ChannelFit
@@ -35,6 +36,7 @@ class Fitted(NamedTuple):
     prepared: list[Voxels]  # the sources as the fits see them
 
 
+@serial_blas()
 def fit_stages(sources: list[Voxels], options: Options) -> Fitted:
     """Every stage that `options` and the data call for, fitted to all `sources` together."""
     spacing = checked_voxel_size(sources, options)

@@ -35,6 +35,7 @@ _CLIFF = 0.4  # the density there over that at the mode; less is a tail
 class Judged(NamedTuple):
     classes: Classes
     decisions: tuple[str, ...] = ()
+    is_forced: bool = False  # more classes were asked for than there are phases
 
 
 def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) -> Judged:
@@ -56,7 +57,7 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
         halves = found._replace(modes=modes, thresholds=cuts)
         return Judged(halves, ("classes: two share one peak, so it is cut where they differ most",))
     if wanted and len(kept) != wanted:
-        return Judged(proposed(wanted))
+        return Judged(proposed(wanted), is_forced=wanted > max(len(kept), 2))
     lines = []
     if len(kept) != len(found.modes) and not wanted:
         lines.append(

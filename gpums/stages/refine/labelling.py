@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from gpums.backend import Backend, to_host
+from gpums.backend.blas import serial_blas
 from gpums.backend.smoothing import Smoothing
 from gpums.backend.types import Cuts, Piece, voxel_dtype
 from gpums.base.arrays import Array, Box, MemoryArray, Shape
@@ -52,7 +53,8 @@ class _Rule(NamedTuple):
         axes = sorted(itertools.compress(free_axes(voxels)[::-1], refinement.spatial[::-1]))
         if refinement.shading and len(axes) > 1 and field is None:
             sample = Neighbours(single_fit(voxels, number), axes, refinement.origin)
-            field = refinement.shading.field_among(find_sheets(sample))
+            with serial_blas():
+                field = refinement.shading.field_among(find_sheets(sample))
         removable = np.zeros(len(fit.modes) + 1, bool)
         removable[1 + fit.thresholds.searchsorted(refinement.rim_values)] = True
         origin, dtype = 0.0, voxels.dtype
@@ -99,6 +101,7 @@ class Labelling:
             seconds_per_voxel=_SECONDS,
             scratch_bytes=_SCRATCH_BYTES,
             cpu_tile=_CPU_TILE,
+            outer_axes=voxels.fit_axes,  # each fit in a tile costs calls of its own
         )
 
     def labels(self) -> Array:

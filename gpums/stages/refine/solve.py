@@ -59,7 +59,7 @@ def _fit(sources: Sequence[Voxels], options: Options, spacing: VoxelSize) -> Ref
             fit_group(select_backend("cpu"), [histogram], options, dtype)[0], Refinement()
         )
     judged = judged_classes(histogram, plan, options)
-    if plan and may_smooth and not plan.refinement.sigma:
+    if plan and may_smooth and not plan.refinement.sigma and not judged.is_forced:
         # Dim objects have no flat voxels, so only now is their contrast known.
         plan = plan.with_smoothing(_least_step(judged.classes, histogram))
         if plan.refinement.sigma:
@@ -80,7 +80,7 @@ def _fit(sources: Sequence[Voxels], options: Options, spacing: VoxelSize) -> Ref
     if plan and refinement.from_sample:  # `apply` compares it with an image's own values
         fit = replace(fit, range=plan.ends)
     refinement = refinement.saying(*judged.decisions)
-    if plan and 2 < len(fit.modes) <= MAX_CLASSES:
+    if plan and 2 < len(fit.modes) <= MAX_CLASSES and not judged.is_forced:
         refinement = plan_rims(plan.samples, refinement, fit, plan.slopes)
     return replace(
         RefinedFit.of(fit, refinement), field=plan.field if plan and len(sources) == 1 else None

@@ -221,3 +221,10 @@ def test_noise_does_not_swell_a_rare_class():
     found = gpums.segment(imaged(2.5 * ~pores, 1)).labels == 1
     assert np.mean(pores[found]) > 0.7
     assert np.mean(found[pores]) > 0.6
+
+
+def test_more_classes_than_phases_are_plain_thresholds():
+    image = imaged(100 + 80 * SPOTS, 4)
+    result = gpums.segment(image, 12)
+    assert not result.model.decisions
+    np.testing.assert_array_equal(result.labels, 1 + result.model.thresholds.searchsorted(image))
