@@ -19,6 +19,7 @@ from gpums.stages.refine.judge import judge
 from gpums.stages.refine.neighbours import quantiles
 from gpums.stages.refine.plan import Plan
 from gpums.stages.refine.slopes import Slopes
+from gpums.stages.refine.walls import at_wall_value
 
 _FAINT = 0.3  # of the step from air to solid
 _FEW_BRIGHT, _MANY_MORE = 0.015, 6
@@ -71,8 +72,12 @@ def judged_classes(histogram: Histogram, plan: Plan | None, options: Options) ->
         cuts = _boundaries(levels, counts, modes)
     modes = modes + (shifts := _ridge_shifts(slopes, modes))
     cuts = np.where(shifts[1:] + shifts[:-1], (modes[1:] + modes[:-1]) / 2, cuts)
-    if len(modes) == 2 and plan.refinement.sigma:
-        modes, cuts = _of_a_rare_class(levels, counts, modes, cuts)
+    if len(modes) == 2:
+        dark = counts[levels <= cuts[0]].sum() / counts.sum()
+        if min(dark, 1 - dark) > LARGE / 2:
+            modes, cuts = at_wall_value(plan, modes, cuts)
+        elif plan.refinement.sigma:
+            modes, cuts = _of_a_rare_class(levels, counts, modes, cuts, 1 if dark > 0.5 else -1)
     found = found._replace(modes=modes, thresholds=cuts)
     return Judged(found, tuple(lines))
 
@@ -140,13 +145,12 @@ def _ridge_shifts(slopes: Slopes, modes: np.ndarray) -> np.ndarray:
 
 
 def _of_a_rare_class(
-    levels: np.ndarray, counts: np.ndarray, modes: np.ndarray, cuts: np.ndarray
+    levels: np.ndarray, counts: np.ndarray, modes: np.ndarray, cuts: np.ndarray, way: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """After smoothing, most of a rare class is blur around its objects, or the other's noise."""
-    dark = counts[levels <= cuts[0]].sum() / counts.sum()
-    if min(dark, 1 - dark) > LARGE / 2:
-        return modes, cuts
-    way = 1 if dark > 0.5 else -1
+    """After smoothing, most of a rare class is blur around its objects, or the other's noise.
+
+    `way` is 1 if the rare class is the bright one, and otherwise -1.
+    """
     main = modes[::way][0]
     # From here on, values are distances from the main mode towards the rare class.
     away, running = way * (levels[::way] - main), np.append(0, counts[::way].cumsum())

@@ -228,3 +228,11 @@ def test_more_classes_than_phases_are_plain_thresholds():
     result = gpums.segment(image, 12)
     assert not result.model.decisions
     np.testing.assert_array_equal(result.labels, 1 + result.model.thresholds.searchsorted(image))
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["walls", "cracks"])
+def test_thin_walls_keep_their_share_in_noise(sign):
+    field = np.abs(ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(48, 128, 128)), 6))
+    walls = field < np.quantile(field, 0.25)
+    labels = gpums.segment(imaged(sign * 100.0 * walls, 28, blur=0.9)).labels
+    assert np.mean(labels == (2 if sign > 0 else 1)) == pytest.approx(0.25, abs=0.012)
