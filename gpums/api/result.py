@@ -105,7 +105,10 @@ class Result:
 
     @property
     def device(self) -> str:
-        return device_name(self.devices)
+        # A fit from a sample runs on the host, and lazy labels are then still to be made.
+        asked = self.settings.options.device
+        is_pending = asked != "auto" and device_name(self.devices) == "cpu"
+        return asked if is_pending else device_name(self.devices)
 
     @property
     def fit_letters(self) -> str:

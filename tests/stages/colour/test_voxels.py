@@ -196,7 +196,7 @@ def test_one_coloured_pixel_makes_a_colour_image_unless_it_is_masked(device):
 
 
 def test_a_grey_model_takes_the_mean_of_a_colour(cuda):
-    model = gpums.fit(np.dstack([GREY] * 3), channel_axis=-1)
+    model = gpums.fit(np.dstack([GREY] * 3), channel_axis=-1, context=False)
     expected = np.searchsorted(model.thresholds, PHOTO.mean(2).round()) + 1
     np.testing.assert_array_equal(model.apply(PHOTO), expected)
     np.testing.assert_array_equal(model.apply(cuda.asarray(PHOTO)).get(), expected)
