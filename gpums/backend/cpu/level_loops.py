@@ -203,7 +203,10 @@ def label(
             for i in range(len(tile)):
                 x = tile[i]
                 below = (x > a) + (x > b) + (x > c) + (x > d) + (x > e) + (x > f)
-                labels[i] = labels[i] + below if np.isfinite(x) else 0
+                labels[i] += np.uint8(below)
+        if len(others):  # a branch in the loop above would keep it from being vectorised
+            for i in range(len(tile)):
+                labels[i] = labels[i] if np.isfinite(tile[i]) else 0
         if mask is not None:
             usable = mask[start : start + _TILE]
             for i in range(len(tile)):
