@@ -264,7 +264,7 @@ class Model:
         fit_axes = tuple(axis - (axis > channel_axis) for axis in voxels.fit_axes)
         labels = Voxels(self.label(voxels), fit_axes=fit_axes, device=device)
         fits = []
-        for fit, histogram in zip(self.fits, summarise([labels], exact=True), strict=True):
+        for fit, histogram in zip(self.fits, summarise([labels], among=1), strict=True):
             counts = np.zeros(len(fit.counts) + 1, np.int64)
             counts[histogram.low] = histogram.counts
             fits.append(replace(fit, counts=counts[1:]))

@@ -26,9 +26,12 @@ _KEPT_BINS = 1 << 21  # over all fits; past it each keeps fewer, but at least _M
 _MIN_KEPT_BINS = 1 << 10
 
 
-def summarise(sources: Sequence[Voxels], exact: bool = False) -> list[Histogram]:
-    """The histograms of all `sources` together, which share a dtype and a `fit_shape`."""
-    limit = max(_KEPT_BINS // (1 if exact else math.prod(sources[0].fit_shape)), _MIN_KEPT_BINS)
+def summarise(sources: Sequence[Voxels], among: int | None = None) -> list[Histogram]:
+    """The histograms of all `sources` together, which share a dtype and a `fit_shape`.
+
+    The bins that are kept are shared out `among` so many fits: by default, those of the sources.
+    """
+    limit = max(_KEPT_BINS // (among or math.prod(sources[0].fit_shape)), _MIN_KEPT_BINS)
     # Each batch waits for the device, so take as many fits as it has room for.
     fits = max(sources[0].backend.table_bytes // (8 * INTEGER_BINS), _MIN_FITS_A_BATCH)
     batches = zip(*(source.batches(fits) for source in sources), strict=True)

@@ -19,13 +19,17 @@ from gpums.stages.options import Options
 
 
 def fit_levels(sources: Sequence[Voxels], options: Options) -> list[LevelFit]:
-    histograms = summarise(sources)
+    return fit_histograms(summarise(sources), sources[0], options)
+
+
+def fit_histograms(histograms: list[Histogram], voxels: Voxels, options: Options) -> list[LevelFit]:
+    """A fit for each of the histograms, which are those of `voxels` and their like."""
     if not any(len(histogram.counts) for histogram in histograms):
-        raise nothing_usable(sources[0])
+        raise nothing_usable(voxels)
     # Fits along `per_axis` share their phases; those along `independent_axis` do not.
-    groups = 1 if options.independent_axis is None else sources[0].fit_shape[0]
+    groups = 1 if options.independent_axis is None else voxels.fit_shape[0]
     size = len(histograms) // groups
-    backend, dtype = sources[0].backend, sources[0].image.dtype.name
+    backend, dtype = voxels.backend, voxels.image.dtype.name
     with backend.active():
         return [
             fit

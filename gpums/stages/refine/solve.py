@@ -13,7 +13,13 @@ from gpums.stages.grey.classes import Classes
 from gpums.stages.grey.count import summarise
 from gpums.stages.grey.fit import LevelFit
 from gpums.stages.grey.histogram import Histogram
-from gpums.stages.grey.solve import fit_group, fit_levels, nothing_usable, on_bin_edges
+from gpums.stages.grey.solve import (
+    fit_group,
+    fit_histograms,
+    fit_levels,
+    nothing_usable,
+    on_bin_edges,
+)
 from gpums.stages.options import Options
 from gpums.stages.prepare.geometry import VoxelSize, spatial_axes
 from gpums.stages.refine.classes import Judged, judged_classes
@@ -26,6 +32,7 @@ from gpums.stages.refine.rims import plan_rims
 
 _FAINTEST = 0.6  # in noise deviations: smoothing finds classes this close in any image
 _PREPARED_ONCE = 1 << 27  # voxels: past this, a pass for the histogram is not worth its time
+_SMOOTHED_VOXELS = 1 << 24
 _LARGE = 0.01  # the share of a class whose noise matters
 
 
@@ -110,7 +117,14 @@ def _tracked(sources: list[Voxels], options: Options, spacing: VoxelSize) -> lis
     if not any(refinement.sigma for refinement in refinements):
         return fit_levels(sources, options)
     blank = [RefinedFit.of(LevelFit.from_thresholds([]), each) for each in refinements]
-    smoothed = [
-        replace(s, image=Labelling(blank, s).values(), mask=None, ignore=None) for s in sources
-    ]
-    return list(map(RefinedFit.of, fit_levels(smoothed, options), refinements))
+    # A few fits at a time, or an image in memory would need a whole copy in floats.
+    longest = max(source.image.size for source in sources) // count
+    at_once = count if sources[0].is_lazy else max(_SMOOTHED_VOXELS // longest, 1)
+    histograms: list[Histogram] = []
+    for batch in zip(*(source.batches(at_once) for source in sources), strict=True):
+        own = blank[len(histograms) :][: math.prod(batch[0].fit_shape)]
+        smoothed = [
+            replace(s, image=Labelling(own, s).values(), mask=None, ignore=None) for s in batch
+        ]
+        histograms += summarise(smoothed, count)
+    return list(map(RefinedFit.of, fit_histograms(histograms, sources[0], options), refinements))

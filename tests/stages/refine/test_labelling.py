@@ -6,8 +6,8 @@ import pytest
 
 import gpums
 from gpums.backend.cpu import refine as cpu_refine
-from gpums.stages.refine import labelling
-from tests.stages.refine.phantoms import with_every_fault
+from gpums.stages.refine import labelling, solve
+from tests.stages.refine.phantoms import blobs, decided, imaged, with_every_fault
 
 IMAGE, TRUTH = with_every_fault()
 
@@ -108,3 +108,16 @@ def test_a_large_image_is_fitted_on_a_sample_of_its_prepared_values(monkeypatch)
     assert result.model.n_classes == whole.model.n_classes
     np.testing.assert_array_equal(result.model.counts, np.bincount(result.labels.ravel())[1:])
     np.testing.assert_array_equal(result.model.apply(IMAGE), result.labels)
+
+
+def test_smoothed_fits_along_an_axis_take_little_memory_and_any_batch_size(monkeypatch):
+    image = np.stack([imaged(100 + 40 * blobs((96, 96), 4, 0.3, n), 14, seed=n) for n in range(40)])
+    expected = gpums.segment(image, per_axis=0)
+    assert decided(expected.model) == ["noise"]
+    monkeypatch.setattr(solve, "_SMOOTHED_VOXELS", 3 * 96 * 96)
+    sizes, values = [], solve.Labelling.values
+    monkeypatch.setattr(
+        solve.Labelling, "values", lambda self: sizes.append(len(out := values(self))) or out
+    )
+    np.testing.assert_array_equal(gpums.segment(image, per_axis=0).labels, expected.labels)
+    assert max(sizes) <= 3
