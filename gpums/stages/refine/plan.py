@@ -110,9 +110,11 @@ class Plan:
     def _flat_step(self) -> float:
         """The least between large phases or, if only one has a mode, most of its tail."""
         slopes = self.slopes
-        cells = [each.cell for each in judge(slopes, with_flat_modes(slopes, [], _LARGE)).classes]
-        if len(cells) > 1:
-            return float(np.diff(cells).min() * slopes.cell)
+        proposed = with_flat_modes(slopes, [], _LARGE)
+        # If only one is kept, noise may be what hides the edge between them.
+        for classes in (judge(slopes, proposed).classes, proposed):
+            if len(classes) > 1:
+                return float(np.diff([each.cell for each in classes]).min() * slopes.cell)
         ends = np.flatnonzero(slopes.counts)[[0, -1]]
         return float(0.75 * np.abs(ends - slopes.density.argmax()).max() * slopes.cell)
 

@@ -236,3 +236,9 @@ def test_thin_walls_keep_their_share_in_noise(sign):
     walls = field < np.quantile(field, 0.25)
     labels = gpums.segment(imaged(sign * 100.0 * walls, 28, blur=0.9)).labels
     assert np.mean(labels == (2 if sign > 0 else 1)) == pytest.approx(0.25, abs=0.012)
+
+
+def test_two_phases_whose_edge_is_hidden_by_noise():
+    grains, specks = blobs((400, 400), 6, 0.5), blobs((400, 400), 5, 0.01, 3)
+    labels = gpums.segment(imaged(90 + 20 * grains + 80 * specks, 14, blur=2)).labels
+    assert np.mean((labels > 1) == (grains + specks > 0)) > 0.85
